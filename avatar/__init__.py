@@ -1,0 +1,1 @@
+"""A learned, poseable signed distance field of the human body."""

@@ -1,0 +1,1 @@
+"""Humanoid control environments in many body shapes."""
