@@ -1,0 +1,117 @@
+"""A shape as self-contained MJCF: the body on a floor, with its PD servos and sensors."""
+
+from collections.abc import Iterable
+from math import pi, prod, sqrt
+
+import numpy as np
+
+from shapegym.body import geometry
+from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS, STANDING_POSE, SUBSTEPS, Joint
+from shapegym.body.shape import BodyShape
+
+_DAMPING_SECONDS = 0.04  # damping over stiffness, on the base body
+_ARMATURE_SECONDS_SQUARED = 5e-5  # armature over stiffness
+_LEG = geometry.THIGH + geometry.SHIN
+
+
+def _volume(solid: geometry.Solid) -> float:
+    if solid.kind == "box":
+        return 8 * prod(solid.size)
+    radius, half_length = (*solid.size, 0.0)[:2]
+    return pi * radius**2 * (4 / 3 * radius + 2 * half_length)
+
+
+def _mass(links: Iterable[geometry.Link]) -> float:
+    return geometry.DENSITY * sum(_volume(solid) for link in links for solid in link.solids)
+
+
+def _stature(shape: BodyShape) -> float:
+    return (_LEG + geometry.ANKLE_HEIGHT) * shape.legs + geometry.HEAD_TOP
+
+
+_BASE_MASS = _mass(geometry.links(BodyShape()))
+
+
+def standing_height(shape: BodyShape) -> float:
+    """The pelvis's height in the standing pose, where thigh and shin lean equally and the soles are flat."""
+    lean = next(joint.standing for joint in JOINTS if joint.name == "left_hip_flex")
+    return float(_LEG * np.cos(np.radians(lean)) + geometry.ANKLE_HEIGHT) * shape.legs
+
+
+def _gains(joint: Joint, shape: BodyShape, weight: float) -> tuple[float, float]:
+    """A hinge's strength and its time scale, both relative to the base body's.
+
+    Strength is the weight a hinge moves times the lever it moves it on. Time goes as a pendulum's period.
+    """
+    if joint.link == "head":
+        return 1.0, 1.0
+    if joint.link == "torso":
+        return weight, 1.0
+    if "arm" in joint.link:
+        return weight * shape.arms, sqrt(shape.arms)
+    return weight * _stature(shape) / _stature(BodyShape()), sqrt(shape.legs)
+
+
+def _numbers(values: Iterable[float]) -> str:
+    return " ".join(f"{value:.12g}" for value in values)
+
+
+def body_mjcf(shape: BodyShape) -> str:
+    """The MJCF text that every environment simulates for `shape`."""
+    links = geometry.links(shape)
+    weight = _mass(links) / _BASE_MASS
+    hinges: dict[str, list[str]] = {link: [] for link in LINKS} | {"pelvis": ['<freejoint name="root"/>']}
+    servos = []
+    for joint in JOINTS:
+        strength, slowness = _gains(joint, shape, weight)
+        stiffness, torque = joint.stiffness * strength, joint.torque * strength
+        # Damping sits on the hinge, outside the torque limit: inside it, a saturated servo is unstable at 60 Hz.
+        hinges[joint.link].append(
+            f'<joint name="{joint.name}" axis="{_numbers(joint.axis)}" range="{joint.low} {joint.high}"'
+            f' damping="{stiffness * _DAMPING_SECONDS * slowness:.12g}"'
+            f' armature="{stiffness * _ARMATURE_SECONDS_SQUARED * slowness**2:.12g}"/>'
+        )
+        servos.append(
+            f'<position name="{joint.name}" joint="{joint.name}" kp="{stiffness:.12g}"'
+            f' forcerange="{_numbers((-torque, torque))}"/>'
+        )
+
+    def element(link: geometry.Link, offset: geometry.Vector) -> list[str]:
+        solids = [
+            f'<geom name="{link.name}{index or ""}" type="{solid.kind}" size="{_numbers(solid.size)}"'
+            f' pos="{_numbers(solid.centre)}" zaxis="{_numbers(solid.axis)}"/>'
+            for index, solid in enumerate(link.solids)
+        ]
+        children = [line for child in links if child.parent == link.name for line in element(child, child.offset)]
+        inside = [f"  {line}" for line in (*hinges[link.name], *solids, *children)]
+        return [f'<body name="{link.name}" pos="{_numbers(offset)}">', *inside, "</body>"]
+
+    contacts = [f'<contact name="{link}_on_floor" geom1="floor" body2="{link}" data="found"/>' for link in LINKS]
+    line = "\n    "
+    return f"""<mujoco model="shapegym humanoid: {shape}">
+  <option timestep="{1 / (CONTROL_HZ * SUBSTEPS)!r}" integrator="discrete" tolerance="1e-4">
+    <flag island="disable" midphase="disable"/>
+  </option>
+  <size memory="512K"/>
+  <default>
+    <geom density="{geometry.DENSITY:g}" condim="1" solimp="0.95 0.99 0.001" rgba="0.85 0.62 0.38 1"/>
+    <joint solimplimit="0.95 0.99 0.001"/>
+  </default>
+  <worldbody>
+    <geom name="floor" type="plane" size="0 0 1" condim="3" rgba="0.5 0.55 0.6 1"/>
+    <light directional="true" pos="0 0 5" dir="-0.3 0.3 -1"/>
+    {line.join(element(links[0], (0, 0, _stature(shape) - geometry.HEAD_TOP)))}
+  </worldbody>
+  <actuator>
+    {line.join(servos)}
+  </actuator>
+  <sensor>
+    {line.join(contacts)}
+    <subtreelinvel name="com_velocity" body="pelvis"/>
+  </sensor>
+  <keyframe>
+    <key name="standing" qpos="{_numbers((0, 0, standing_height(shape), 1, 0, 0, 0, *STANDING_POSE))}"
+         ctrl="{_numbers(STANDING_POSE)}"/>
+  </keyframe>
+</mujoco>
+"""

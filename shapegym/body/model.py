@@ -1,0 +1,76 @@
+"""A shape's compiled MuJoCo model and the measurements that tasks need."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import mujoco
+
+from shapegym.body import geometry
+from shapegym.body.anatomy import LEFT_FOOT, RIGHT_FOOT
+from shapegym.body.mjcf import body_mjcf, standing_height
+from shapegym.body.shape import BodyShape
+
+
+class Sizes(NamedTuple):
+    """Measurements in metres and kilograms: floats for one body, (N,) arrays for a batch.
+
+    The first `CONDITIONING_SIZE` of them are the conditioning vector. Heights are those of the standing pose.
+    """
+
+    legs: Any
+    arms: Any
+    thigh_length: Any
+    shin_length: Any
+    upper_arm_length: Any
+    forearm_length: Any
+    torso_length: Any
+    mass: Any
+    pelvis_height: Any
+    shoulder_height: Any
+    arm_length: Any
+
+
+CONDITIONING_SIZE = 8
+
+
+@dataclass(frozen=True)
+class Body:
+    """One shape, compiled. `model` is shared by everything that simulates the shape: read it, do not edit it."""
+
+    shape: BodyShape
+    model: mujoco.MjModel
+    sizes: Sizes
+
+
+@lru_cache(maxsize=256)
+def build_body(shape: BodyShape) -> Body:
+    """Compile `shape`. Raises ValueError if it cannot stand clear of the ground and of itself."""
+    model = mujoco.MjModel.from_xml_string(body_mjcf(shape))
+    _check_clearance(model, shape)
+    height = standing_height(shape)
+    sizes = Sizes(
+        legs=shape.legs,
+        arms=shape.arms,
+        thigh_length=geometry.THIGH * shape.legs,
+        shin_length=geometry.SHIN * shape.legs,
+        upper_arm_length=geometry.UPPER_ARM * shape.arms,
+        forearm_length=geometry.FOREARM * shape.arms,
+        torso_length=geometry.SHOULDER,
+        mass=float(model.body_mass.sum()),
+        pelvis_height=height,
+        shoulder_height=height + geometry.SHOULDER,
+        arm_length=(geometry.UPPER_ARM + geometry.FOREARM) * shape.arms,
+    )
+    return Body(shape, model, sizes)
+
+
+def _check_clearance(model: mujoco.MjModel, shape: BodyShape) -> None:
+    data = mujoco.MjData(model)
+    data.qpos = model.key_qpos[0]
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_collision(model, data)
+    for first, second in model.geom_bodyid[data.contact.geom]:
+        if first != 0 or second - 1 not in (LEFT_FOOT, RIGHT_FOOT):
+            other = model.body(first).name if first else "ground"
+            raise ValueError(f"A body with {shape} cannot stand: its {model.body(second).name} is in the {other}")
