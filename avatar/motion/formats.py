@@ -1,0 +1,92 @@
+"""Reading and writing motion files, by their suffix."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from avatar.files import atomic_path
+from avatar.motion.acclaim import find_skeleton, read_acclaim
+from avatar.motion.amass import read_amass, write_npz
+from avatar.motion.bvh import read_bvh, write_bvh
+from avatar.motion.capture import Capture
+from avatar.motion.clip import Motion
+from avatar.motion.conversion import convert
+from avatar.motion.deepmimic import read_deepmimic
+from avatar.motion.limits import MAX_BYTES
+from avatar.motion.placement import UP_AXES
+
+#: The suffixes that `read_motion` reads.
+SUFFIXES = (".bvh", ".amc", ".npz", ".txt", ".json")
+
+
+def read_motion(
+    path: str | os.PathLike[str],
+    *,
+    joint_map: Mapping[str, str] | None = None,
+    up: str | None = None,
+    unit: float | None = None,
+    fps: float | None = None,
+    asf: str | os.PathLike[str] | None = None,
+) -> Motion:
+    """Read a BVH, AMC, AMASS npz or DeepMimic file. Ordinary files need no options; `.origin` says what was inferred.
+
+    joint_map: the file's name for some of our joints, such as {"left_knee": "Bone.012"}. The rest are inferred.
+    up: the file's up axis: "Y", "Z", "-X" and so on.
+    unit: metres in one of the file's units.
+    fps: the rate at which the file's frames were recorded. AMC files state none, and are taken to be 120.
+    asf: the skeleton of an AMC file, if it is not beside it.
+
+    Raises ValueError, naming the file, the place and the cause, if the file cannot be read as human movement.
+    """
+    path = Path(path)
+    if up is not None and (up := up.upper().rjust(2, "+")) not in UP_AXES:
+        raise ValueError(f"up must be one of {', '.join(UP_AXES)}, not {up.lstrip('+')!r}")
+    for name, value in (("unit", unit), ("fps", fps)):
+        if value is not None and not 0 < value < np.inf:
+            raise ValueError(f"{name} must be a positive number, not {value}")
+    try:
+        _check_file(path)
+        source: Capture | Motion
+        match path.suffix.lower():
+            case ".npz":
+                return read_amass(path, fps, up, unit)
+            case ".bvh":
+                source = read_bvh(path, infer=bool(joint_map or up or unit))
+            case ".amc":
+                source = read_acclaim(path, find_skeleton(path) if asf is None else Path(asf))
+            case _:
+                source = read_deepmimic(path)
+        source = replace(source, fps=fps or source.fps)
+        return source if isinstance(source, Motion) else convert(source, joint_map, up, unit)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _check_file(path: Path) -> None:
+    size = path.stat().st_size
+    if path.is_dir():
+        raise ValueError("this is a folder, not a motion file")
+    if path.suffix.lower() == ".asf":
+        raise ValueError("an ASF file holds only a skeleton; read one of the AMC files that go with it")
+    if path.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"a motion file's name must end in one of {', '.join(SUFFIXES)}")
+    if not size:
+        raise ValueError("the file is empty")
+    if size > MAX_BYTES:
+        raise ValueError(f"the file has {size:,} bytes, over the limit of {MAX_BYTES:,}")
+
+
+def write_motion(motion: Motion, path: str | os.PathLike[str]) -> None:
+    """Write a .bvh or an SMPL-style .npz file, atomically. `read_motion` gives the same movement back."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".bvh", ".npz"):
+        raise ValueError(f"{path}: a motion can be written as .bvh or .npz")
+    with atomic_path(path) as scratch:
+        if suffix == ".npz":
+            write_npz(motion, scratch)
+        else:
+            with scratch.open("w", encoding="utf-8", newline="\n") as file:
+                write_bvh(motion, file)

@@ -1,0 +1,8 @@
+"""How large a motion file may be. Anything beyond is refused before it is loaded."""
+
+MAX_BYTES = 2 * 1024**3
+MAX_FRAMES = 2_000_000
+MAX_JOINTS = 2_000
+MAX_DEPTH = 100
+#: Characters in a line, and in a BVH hierarchy or an ASF file.
+MAX_TEXT = 4_000_000
