@@ -1,1 +1,37 @@
-"""Humanoid control environments in many body shapes."""
+"""Humanoid control environments in many body shapes. Importing this registers them with Gymnasium."""
+
+from importlib import import_module
+from types import ModuleType
+
+from shapegym.body.anatomy import JOINT_NAMES, LINKS
+from shapegym.body.shape import BODY_SHAPES, SPLITS, BodyShape
+from shapegym.envs.policy import Policy, load_policy
+from shapegym.envs.registry import register_task
+from shapegym.envs.wrappers import ShapeConditioning, ShapeRandomization
+from shapegym.sim.state import State
+from shapegym.tasks import rewards
+from shapegym.tasks.task import Start, Task, standing_start
+
+__all__ = [
+    "BODY_SHAPES",
+    "JOINT_NAMES",
+    "LINKS",
+    "SPLITS",
+    "BodyShape",
+    "Policy",
+    "ShapeConditioning",
+    "ShapeRandomization",
+    "Start",
+    "State",
+    "Task",
+    "load_policy",
+    "register_task",
+    "rewards",
+    "standing_start",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "sb3":  # imports torch, so only on demand
+        return import_module("shapegym.sb3")
+    raise AttributeError(f"module 'shapegym' has no attribute {name!r}")

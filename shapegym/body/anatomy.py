@@ -27,7 +27,8 @@ LEFT_HAND, RIGHT_HAND, LEFT_FOOT, RIGHT_FOOT = (
 )
 
 CONTROL_HZ = 30
-SUBSTEPS = 2
+# Physics steps a control step, for each integrator. The second is the slower cross-check of the first.
+SUBSTEPS = {"discrete": 2, "implicitfast": 8}
 
 
 @dataclass(frozen=True)

@@ -56,8 +56,10 @@ def _numbers(values: Iterable[float]) -> str:
     return " ".join(f"{value:.12g}" for value in values)
 
 
-def body_mjcf(shape: BodyShape) -> str:
+def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:
     """The MJCF text that every environment simulates for `shape`."""
+    if integrator not in SUBSTEPS:
+        raise ValueError(f"integrator must be one of {', '.join(SUBSTEPS)}, not {integrator!r}")
     links = geometry.links(shape)
     weight = _mass(links) / _BASE_MASS
     hinges: dict[str, list[str]] = {link: [] for link in LINKS} | {"pelvis": ['<freejoint name="root"/>']}
@@ -89,7 +91,7 @@ def body_mjcf(shape: BodyShape) -> str:
     contacts = [f'<contact name="{link}_on_floor" geom1="floor" body2="{link}" data="found"/>' for link in LINKS]
     line = "\n    "
     return f"""<mujoco model="shapegym humanoid: {shape}">
-  <option timestep="{1 / (CONTROL_HZ * SUBSTEPS)!r}" integrator="discrete" tolerance="1e-4">
+  <option timestep="{1 / (CONTROL_HZ * SUBSTEPS[integrator])!r}" integrator="{integrator}" tolerance="1e-4">
     <flag island="disable" midphase="disable"/>
   </option>
   <size memory="512K"/>

@@ -44,9 +44,9 @@ class Body:
 
 
 @lru_cache(maxsize=256)
-def build_body(shape: BodyShape) -> Body:
+def build_body(shape: BodyShape, integrator: str = "discrete") -> Body:
     """Compile `shape`. Raises ValueError if it cannot stand clear of the ground and of itself."""
-    model = mujoco.MjModel.from_xml_string(body_mjcf(shape))
+    model = mujoco.MjModel.from_xml_string(body_mjcf(shape, integrator))
     _check_clearance(model, shape)
     height = standing_height(shape)
     sizes = Sizes(

@@ -1,0 +1,230 @@
+"""The one implementation behind every environment: a batch of episodes of one task."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import isfinite
+from numbers import Integral, Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINTS, STANDING_POSE, TORSO
+from shapegym.body.model import Sizes, build_body
+from shapegym.body.shape import BodyShape, Shapes
+from shapegym.envs.shapes import Ranges, Weights, shape_distribution
+from shapegym.sim.cpu import ALL, Rows, Simulations
+from shapegym.sim.state import State
+from shapegym.tasks.observation import conditioning_vector, observe_body
+from shapegym.tasks.task import Random, Task
+
+OBSERVATION_LIMIT = 1000.0
+_GRAVITY = 9.81
+
+
+@dataclass(frozen=True)
+class Transition:
+    """The outcome of one step of n episodes. Arrays are (n,) unless stated."""
+
+    observation: np.ndarray  # (n, size) float32
+    reward: np.ndarray
+    reward_terms: np.ndarray  # (n, terms) before weighting, in the order of `Episodes.reward_weights`
+    terminated: np.ndarray  # fell or diverged
+    truncated: np.ndarray  # ran out of time
+    success: np.ndarray
+    diverged: np.ndarray
+
+    def spread(self, mask: np.ndarray) -> "Transition":
+        """The same outcome in the places where `mask` is true, with zeros between."""
+        arrays = [np.zeros((len(mask), *array.shape[1:]), array.dtype) for array in vars(self).values()]
+        for wide, narrow in zip(arrays, vars(self).values(), strict=True):
+            wide[mask] = narrow
+        return Transition(*arrays)
+
+
+class Episodes:
+    """`count` episodes of a task. It steps and resets the rows it is told to, and never resets by itself.
+
+    Bodies are dealt out in turn from `shapes` (all 35 by default), or drawn anew at each reset given `randomize`,
+    `weights` or `ranges`. `conditioning` appends the body's measurements to the observation. `threads` defaults
+    to every core, and never changes a result.
+    """
+
+    def __init__(
+        self,
+        task: Task | type[Task],
+        count: int,
+        *,
+        shapes: Shapes | None = None,
+        weights: Weights | None = None,
+        ranges: Ranges | None = None,
+        randomize: bool = False,
+        conditioning: bool = False,
+        reward_weights: Mapping[str, float] | None = None,
+        episode_seconds: float | None = None,
+        integrator: str = "discrete",
+        threads: int | None = None,
+    ) -> None:
+        if not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"The number of environments must be a whole number from 1 up, not {count!r}")
+        self.task = task() if isinstance(task, type) else task
+        self.count = count
+        self.conditioning = conditioning
+        self.reward_weights = _merged_weights(self.task, reward_weights or {})
+        self.length = _steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
+        self.integrator = integrator
+        self.randomize = randomize or weights is not None or ranges is not None
+        self.set_shapes(shapes, weights, ranges)
+        first = self.distribution.shapes
+        self.sim = Simulations([build_body(first[row % len(first)], integrator) for row in range(count)], threads)
+        self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
+        self._has_goal = False
+        # A training aid: an upward pull on each torso, as a share of body weight, from that row's next reset.
+        self.lift = np.zeros(count)
+        self._held = np.zeros(count, dtype=int)  # consecutive steps on which the goal condition held
+        self._running = np.zeros(count, dtype=bool)
+        self._weights = np.array(list(self.reward_weights.values()))
+        self._rows = np.arange(count)
+        self.generators = np.random.default_rng().spawn(count)
+
+    @property
+    def observation_layout(self) -> dict[str, int]:
+        """Each block's name and width, in order."""
+        with np.errstate(all="ignore"):  # before the first reset the state is all zeros
+            return {name: block.shape[1] for name, block in self._blocks(self.sim.state(self._rows[:1])).items()}
+
+    @property
+    def observation_space(self) -> gym.spaces.Box:
+        size = sum(self.observation_layout.values())
+        return gym.spaces.Box(-OBSERVATION_LIMIT, OBSERVATION_LIMIT, (size,), np.float32)
+
+    @property
+    def action_space(self) -> gym.spaces.Box:
+        return gym.spaces.Box(-1.0, 1.0, (len(JOINTS),), np.float32)
+
+    @property
+    def decisions_a_second(self) -> int:
+        return CONTROL_HZ
+
+    def shape(self, row: int) -> BodyShape:
+        return self.sim.bodies[row].shape
+
+    def set_shapes(
+        self, shapes: Shapes | None = None, weights: Weights | None = None, ranges: Ranges | None = None
+    ) -> None:
+        """Change the bodies that episodes get from their next reset on."""
+        self.distribution = shape_distribution(
+            shapes, weights, ranges, randomize=self.randomize, integrator=self.integrator
+        )
+        self._turns = list(range(self.count))
+
+    def seed(self, seeds: Sequence[int | None]) -> None:
+        """Restart each row's random stream from its seed, or leave it as it is for None."""
+        if len(seeds) != self.count:
+            raise ValueError(f"There are {self.count} environments but {len(seeds)} seeds")
+        for row, seed in enumerate(seeds):
+            if seed is not None:
+                self.generators[row], self._turns[row] = np.random.default_rng(seed), row
+
+    def reset(self, rows: Rows = ALL, shapes: Sequence[BodyShape] | None = None) -> np.ndarray:
+        """Start new episodes, on `shapes` this once if given, and return their observations."""
+        ids = self._rows[rows]
+        generators = [self.generators[row] for row in ids]
+        wanted = zip(ids.tolist(), map(self._draw_shape, ids.tolist()) if shapes is None else shapes, strict=True)
+        new = {row: build_body(shape, self.integrator) for row, shape in wanted if shape != self.shape(row)}
+        self.sim.set_bodies(list(new), list(new.values()))
+        body = Sizes(*self.sim.sizes[ids].T)
+        start = self.task.start(body, Random(generators))
+        self._has_goal = start.goal is not None
+        self.sim.goal[ids] = 0.0 if start.goal is None else start.goal
+        self.sim.place(ids, start.qpos)
+        if start.drop:
+            self.sim.drop(ids)
+        self.sim.external_force[ids, TORSO, 2] = self.lift[ids] * body.mass * _GRAVITY
+        self.clock[ids] = self._held[ids] = 0
+        self._running[ids] = True
+        return self.observe(self.sim.state(rows))
+
+    def _draw_shape(self, row: int) -> BodyShape:
+        turn = self._turns[row]
+        if self.count < len(self.distribution.shapes):  # deal on, so that a few simulations still see every shape
+            self._turns[row] += self.count
+        return self.distribution.draw(turn, self.generators[row])
+
+    def act(self, actions: Any, rows: Rows = ALL, watch: Callable[[Rows], None] | None = None) -> Transition:
+        """Carry out one decision from `action_space`. `watch` is told which rows moved after each control step."""
+        transition = self.step(actions, rows)
+        if watch:
+            watch(rows)
+        return transition
+
+    def step(self, actions: Any, rows: Rows = ALL) -> Transition:
+        """Advance by 1/30 s under `actions` (n, 28), which are clipped to [-1, 1]."""
+        actions = self.checked(actions, len(JOINTS), rows)
+        diverged = self.sim.step(rows, STANDING_POSE + ACTION_SCALE * np.maximum(np.minimum(actions, 1.0), -1.0))
+        state = self.sim.state(rows)
+        named = self.task.reward_terms(state)
+        if named.keys() != self.reward_weights.keys():
+            raise ValueError(f"The task's reward terms {list(named)} differ from its weights {[*self.reward_weights]}")
+        terms = np.array([named[name] for name in self.reward_weights], dtype=float).T
+        self.clock[rows] = clock = self.clock[rows] + 1
+        self._held[rows] = held = (self._held[rows] + 1) * self.task.goal_reached(state)
+        terminated = diverged | state.fallen if self.task.ends_on_fall else diverged
+        truncated = (clock >= self.length) & ~terminated
+        self._running[rows] = ~(terminated | truncated)
+        success = truncated & (held >= CONTROL_HZ)
+        reward = np.vecdot(terms, self._weights)
+        return Transition(self.observe(state), reward, terms, terminated, truncated, success, diverged)
+
+    def checked(self, actions: Any, width: int, rows: Rows) -> np.ndarray:
+        """`actions` as an (n, width) array, or an error before anything has changed."""
+        running = self._running[rows]
+        if not running.all():
+            raise gym.error.ResetNeeded("Call reset() before step(), and again after an episode has ended")
+        values = np.asarray(actions, dtype=float)
+        if values.shape != (len(running), width):
+            given, wanted = values.shape, (len(running), width)
+            if self.count == 1 and given[:1] == (1,):
+                given, wanted = given[1:], wanted[1:]
+            raise ValueError(f"The action has shape {given}, but must have shape {wanted}")
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
+            where = f" of environment {self._rows[rows][row]}" if self.count > 1 else ""
+            raise ValueError(f"The action must be finite, but entry {column}{where} is {values[row, column]}")
+        return values
+
+    def observe(self, state: State) -> np.ndarray:
+        return np.concatenate(list(self._blocks(state).values()), axis=1, dtype=np.float32)
+
+    def _blocks(self, state: State) -> dict[str, np.ndarray]:
+        blocks = observe_body(state) | self.task.observe(state)
+        if self.conditioning:
+            blocks["shape"] = conditioning_vector(state.body)
+        return blocks
+
+    def goal(self, row: int) -> np.ndarray | None:
+        """A copy of the goal's world position, (3,), for tasks that have one."""
+        return self.sim.goal[row].copy() if self._has_goal else None
+
+    def final_info(self, row: int, transition: Transition) -> dict[str, Any]:
+        """What `info` adds on the last step of `row`'s episode, given a `transition` of the whole batch."""
+        return {
+            "is_success": bool(transition.success[row]),
+            "diverged": bool(transition.diverged[row]),
+            "shape": self.shape(row),
+        }
+
+
+def _merged_weights(task: Task, changes: Mapping[str, float]) -> dict[str, float]:
+    for name, weight in changes.items():
+        if name not in task.reward_weights:
+            raise ValueError(f"There is no reward term {name!r}; this task has {', '.join(task.reward_weights)}")
+        if not isinstance(weight, Real) or not isfinite(weight):
+            raise ValueError(f"The weight of {name!r} must be a finite number, not {weight!r}")
+    return {**task.reward_weights, **changes}
+
+
+def _steps(seconds: float) -> int:
+    if not isinstance(seconds, Real) or not 1 <= float(seconds) <= 1e6:
+        raise ValueError(f"episode_seconds must be from 1 (success takes a second) to 1e6, not {seconds!r}")
+    return round(float(seconds) * CONTROL_HZ)

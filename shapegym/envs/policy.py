@@ -1,0 +1,81 @@
+"""Trained task policies, and the environments they expect."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from avatar.files import EXPORTED
+from shapegym.envs.registry import task_of
+from shapegym.envs.wrappers import ShapeConditioning, episodes_of, is_conditioned
+from shapegym.policies.network import Network
+
+POLICY_FILE = "policy.onnx"
+SHIPPED = EXPORTED / "policies"
+_BEST_FIRST = ("universal", "direct")
+
+
+class Policy:
+    """A deterministic policy. Call it on one observation or a batch.
+
+    Its file's contract holds at least `env_id`, `conditioning`, `skills` (None for PD-target actions),
+    `observation_layout`, and `trained_shapes` as [legs, arms] pairs or `trained_ranges`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._network = Network(path, "policy")
+        self.path, self.contract = self._network.path, self._network.contract
+        self.env_id: str = self.contract["env_id"]
+
+    @property
+    def env_options(self) -> dict[str, Any]:
+        """The keywords that give a vector or SB3 environment this policy's observations and actions."""
+        return {"conditioning": self.contract["conditioning"]}
+
+    def wrap(self, env: gym.Env) -> gym.Env:
+        """`env` with just the wrappers that this policy needs and it lacks."""
+        task = type(episodes_of(env).task)
+        if self.env_id in gym.registry and not issubclass(task, task_of(self.env_id)):
+            raise ValueError(f"This policy was trained on {self.env_id}, but the environment's task is {task.__name__}")
+        if self.contract["conditioning"] and not is_conditioned(env):
+            env = ShapeConditioning(env)
+        return env
+
+    def __call__(self, observation: np.ndarray) -> np.ndarray:
+        values = np.asarray(observation, dtype=np.float32)
+        width = self._network.input_widths["observation"]
+        if values.ndim not in (1, 2) or values.shape[-1] != width:
+            raise ValueError(
+                f"This policy takes observations of {width} numbers, not shape {values.shape}: use policy.wrap(env)"
+                f" on {self.env_id}, or pass **policy.env_options to a vector environment"
+            )
+        if not np.isfinite(values).all():
+            raise ValueError("The observation holds a NaN or an infinity")
+        action = self._network.run(observation=values.reshape(-1, width))
+        return action[0] if values.ndim == 1 else action
+
+
+def shipped_policies() -> list[str]:
+    return sorted(f"{path.parent.name}/{path.stem}" for path in SHIPPED.glob("*/*.onnx"))
+
+
+def load_policy(name: str | os.PathLike[str]) -> Policy:
+    """A shipped policy ("reach" for our best, or "reach/direct"), an exported ONNX file, or a run folder."""
+    shipped = shipped_policies()
+    if isinstance(name, str):
+        for candidate in (name, *(f"{name}/{method}" for method in _BEST_FIRST)):
+            if candidate in shipped:
+                return Policy(SHIPPED / f"{candidate}.onnx")
+    path = Path(name).expanduser()
+    if path.suffix == ".zip" or Path(f"{path}.zip").is_file() and not path.exists():
+        raise ValueError(
+            f"{path} is a stable-baselines3 archive, which holds neither normalisation nor wrappers;"
+            " write the model and its environment to one file with shapegym.sb3.export_policy"
+        )
+    if path.is_dir():
+        path /= POLICY_FILE
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no policy at {path}; the shipped ones are {', '.join(shipped)}")
+    return Policy(path)

@@ -1,0 +1,101 @@
+"""Which body each new episode gets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from shapegym.body.model import build_body
+from shapegym.body.shape import BODY_SHAPES, BodyShape, Shapes, resolve_shapes
+
+Weights = Sequence[float] | np.ndarray | Mapping[BodyShape, float]
+Ranges = Mapping[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Dealt:
+    """Shapes are dealt out in turn."""
+
+    shapes: tuple[BodyShape, ...]
+
+    def draw(self, turn: int, generator: np.random.Generator) -> BodyShape:
+        return self.shapes[turn % len(self.shapes)]
+
+
+@dataclass(frozen=True)
+class Weighted:
+    shapes: tuple[BodyShape, ...]
+    cumulative: np.ndarray
+
+    def draw(self, turn: int, generator: np.random.Generator) -> BodyShape:
+        return self.shapes[self.cumulative.searchsorted(generator.random(), side="right")]
+
+
+@dataclass(frozen=True)
+class Continuous:
+    legs: tuple[float, float] = (1.0, 1.0)
+    arms: tuple[float, float] = (1.0, 1.0)
+
+    @property
+    def shapes(self) -> tuple[BodyShape, ...]:
+        """The corners."""
+        return tuple(BodyShape(*scales) for scales in product(self.legs, self.arms))
+
+    def draw(self, turn: int, generator: np.random.Generator) -> BodyShape:
+        return BodyShape(generator.uniform(*self.legs), generator.uniform(*self.arms))
+
+
+Distribution = Dealt | Weighted | Continuous
+
+
+def shape_distribution(
+    shapes: Shapes | None, weights: Weights | None, ranges: Ranges | None, *, randomize: bool, integrator: str
+) -> Distribution:
+    """Check a user's description of a distribution. Giving `weights` or `ranges` implies `randomize`."""
+    distribution: Distribution
+    if ranges is not None:
+        if shapes is not None or weights is not None:
+            raise ValueError("Give either ranges or shapes (with their weights), not both")
+        distribution = _continuous(ranges)
+    else:
+        if isinstance(weights, Mapping):
+            shapes = resolve_shapes(weights if shapes is None else shapes)
+            weights = [weights.get(shape, 0.0) for shape in shapes]
+        listed = resolve_shapes(BODY_SHAPES if shapes is None else shapes)
+        drawn = weights is not None or (randomize and len(listed) > 1)
+        distribution = _weighted(listed, weights) if drawn else Dealt(listed)
+    for shape in distribution.shapes:
+        build_body(shape, integrator)  # refuse an impossible body now, not at some later reset
+    return distribution
+
+
+def _weighted(shapes: tuple[BodyShape, ...], weights: Weights | None) -> Weighted:
+    values = np.ones(len(shapes)) if weights is None else np.asarray(weights, dtype=float)
+    if values.shape != (len(shapes),):
+        raise ValueError(f"There are {len(shapes)} shapes but {values.size} weights")
+    if not (np.isfinite(values).all() and values.min() >= 0 and values.max() > 0):
+        raise ValueError(f"weights must be finite, not negative and not all zero, but are {values.tolist()}")
+    cumulative = values.cumsum()
+    return Weighted(shapes, cumulative / cumulative[-1])
+
+
+def _continuous(ranges: Ranges) -> Continuous:
+    if not isinstance(ranges, Mapping) or not ranges or not set(ranges) <= {"legs", "arms"}:
+        raise ValueError(f"ranges must look like {{'legs': (0.5, 2), 'arms': (0.5, 1.5)}}, not {ranges!r}")
+    for limb, bounds in ranges.items():
+        if np.shape(bounds) != (2,) or not bounds[0] <= bounds[1]:
+            raise ValueError(f"The range of {limb} must be (low, high), not {bounds!r}")
+    return Continuous(**{limb: (low, high) for limb, (low, high) in ranges.items()})
+
+
+def with_scales(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Keywords in which `legs=` and `arms=`, if present, have become `shapes=`."""
+    rest = dict(options)
+    scales = {limb: rest.pop(limb) for limb in ("legs", "arms") if limb in rest}
+    if scales:
+        if rest.get("shapes") is not None:
+            raise ValueError("Give either legs and arms or shapes, not both")
+        rest["shapes"] = BodyShape(**scales)
+    return rest

@@ -1,0 +1,107 @@
+"""The Gymnasium view: a batch of one episode."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+
+from shapegym.body.anatomy import CONTROL_HZ
+from shapegym.body.shape import BodyShape, Shapes, resolve_shapes
+from shapegym.envs.episodes import Episodes
+from shapegym.envs.screen import RENDER_MODES, Screen
+from shapegym.envs.shapes import Ranges, Weights
+from shapegym.tasks.task import Task
+
+
+class ShapeEnv(gym.Env):
+    """One humanoid doing `task`. Other keywords are those of `Episodes`."""
+
+    metadata = {"render_modes": list(RENDER_MODES), "render_fps": CONTROL_HZ}  # noqa: RUF012
+
+    def __init__(
+        self,
+        task: type[Task],
+        *,
+        legs: float = 1.0,
+        arms: float = 1.0,
+        render_mode: str | None = None,
+        width: int = 640,
+        height: int = 480,
+        **options: Any,
+    ) -> None:
+        self.episodes = Episodes(task, 1, shapes=BodyShape(legs, arms), randomize=True, **options)
+        self.observation_space, self.action_space = self.episodes.observation_space, self.episodes.action_space
+        self.render_mode = render_mode
+        self._screen = Screen(self.episodes, render_mode, width, height)
+        self._own_model: mujoco.MjModel | None = None
+        self._data: mujoco.MjData | None = None
+
+    @property
+    def shape(self) -> BodyShape:
+        return self.episodes.shape(0)
+
+    @property
+    def goal(self) -> np.ndarray | None:
+        """The goal's world position, (3,), or None if the task has none."""
+        return self.episodes.goal(0)
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        """The current body's model. It is this environment's own, so an edit cannot reach any other."""
+        body = self.episodes.sim.bodies[0]
+        if body.model is not self._own_model:
+            self._own_model = copy.copy(body.model)
+            self.episodes.sim.set_bodies([0], [replace(body, model=self._own_model)])
+        return self._own_model
+
+    @property
+    def data(self) -> mujoco.MjData:
+        """The simulation, to read. Once asked for, it is brought up to date at every step and reset."""
+        if self._data is None:
+            self._data = mujoco.MjData(self.model)
+            self.episodes.sim.read(0, self._data)
+        return self._data
+
+    def set_shapes(
+        self, shapes: Shapes | None = None, weights: Weights | None = None, ranges: Ranges | None = None
+    ) -> None:
+        """Draw the body from these from the next reset on."""
+        self.episodes.set_shapes(shapes, weights, ranges)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        """`options={"shape": ...}` sets the body until it is changed, or for one episode under randomization."""
+        shapes = None
+        if options:
+            if set(options) != {"shape"}:
+                raise ValueError(f"The only reset option is 'shape', but got {list(options)}")
+            shapes = resolve_shapes([options["shape"]])
+            if len(self.episodes.distribution.shapes) == 1:
+                self.set_shapes(shapes)
+        super().reset(seed=seed)
+        self.episodes.generators[0] = self.np_random
+        observation = self.episodes.reset(shapes=shapes)[0]
+        self._show()
+        return observation, {"shape": self.shape}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        step = self.episodes.act([action])
+        info = {"reward_terms": dict(zip(self.episodes.reward_weights, step.reward_terms[0].tolist(), strict=True))}
+        terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
+        if terminated or truncated:
+            info |= self.episodes.final_info(0, step)
+        self._show()
+        return step.observation[0], float(step.reward[0]), terminated, truncated, info
+
+    def _show(self) -> None:
+        if self._data is not None:
+            self.episodes.sim.read(0, self._data)
+        self._screen.refresh_window()
+
+    def render(self) -> Any:
+        return self._screen.draw(0)
+
+    def close(self) -> None:
+        self._screen.close()

@@ -1,0 +1,84 @@
+"""The Gymnasium vector view: an episode that has ended is reset by the next step."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from shapegym.body.shape import BodyShape, resolve_shapes
+from shapegym.envs.episodes import Episodes
+from shapegym.envs.screen import RENDER_MODES, Screen
+from shapegym.envs.shapes import with_scales
+from shapegym.sim.cpu import ALL
+from shapegym.tasks.task import Task
+
+
+class ShapeVectorEnv(VectorEnv):
+    """`num_envs` humanoids doing `task`. Keywords are those of `Episodes`; without any, all have the base body."""
+
+    def __init__(self, task: type[Task], num_envs: int = 1, *, render_mode: str | None = None, **options: Any) -> None:
+        options = with_scales(options)
+        if not any(options.get(key) is not None for key in ("shapes", "weights", "ranges")):
+            options["shapes"] = "all" if options.get("randomize") else BodyShape()
+        self.episodes = episodes = Episodes(task, num_envs, **options)
+        self.set_shapes = episodes.set_shapes
+        self.num_envs, self.render_mode = num_envs, render_mode
+        self.metadata = {
+            "autoreset_mode": AutoresetMode.NEXT_STEP,
+            "render_modes": list(RENDER_MODES),
+            "render_fps": episodes.decisions_a_second,
+        }
+        self.single_observation_space, self.single_action_space = episodes.observation_space, episodes.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._screen = Screen(episodes, render_mode)
+        self._ended = np.zeros(num_envs, dtype=bool)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+        """A whole-number `seed` gives environment i the seed `seed + i`.
+
+        `options` may hold a `"shape"` for every environment from now on, and Gymnasium's `"reset_mask"`.
+        """
+        options = options or {}
+        if not set(options) <= {"shape", "reset_mask"}:
+            raise ValueError(f"The reset options are 'shape' and 'reset_mask', but got {list(options)}")
+        mask = np.asarray(options.get("reset_mask", np.ones(self.num_envs, dtype=bool)))
+        if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
+            raise ValueError(f"reset_mask must be {self.num_envs} booleans, at least one of them true")
+        if "shape" in options:
+            self.set_shapes(resolve_shapes([options["shape"]]))
+        if isinstance(seed, Integral):
+            super().reset(seed=int(seed))
+            seed = range(int(seed), int(seed) + self.num_envs)
+        if seed is not None:
+            self.episodes.seed([each if row >= len(mask) or mask[row] else None for row, each in enumerate(seed)])
+        self.episodes.reset(np.flatnonzero(mask))
+        self._ended &= ~mask
+        self._screen.refresh_window()
+        shapes = np.array([self.episodes.shape(row) for row in range(self.num_envs)])
+        return self.episodes.observe(self.episodes.sim.state()), {"shape": shapes, "_shape": mask}
+
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        episodes, running = self.episodes, ~self._ended
+        if np.shape(actions) != self.action_space.shape:
+            raise ValueError(f"The action has shape {np.shape(actions)}, but must have shape {self.action_space.shape}")
+        if running.all():
+            step = episodes.act(actions, ALL)
+        else:
+            step = episodes.act(np.asarray(actions)[running], np.flatnonzero(running)).spread(running)
+            step.observation[self._ended] = episodes.reset(np.flatnonzero(self._ended))
+        terms = dict(zip(episodes.reward_weights, step.reward_terms.T, strict=True))
+        info = {"reward_terms": terms | {f"_{name}": running for name in terms}, "_reward_terms": running}
+        self._ended = step.terminated | step.truncated
+        for row in np.flatnonzero(self._ended).tolist():
+            self._add_info(info, episodes.final_info(row, step), row)
+        self._screen.refresh_window()
+        return step.observation, step.reward, step.terminated, step.truncated, info
+
+    def render(self) -> Any:
+        return tuple(self._screen.draw_batch()) if self.render_mode == "rgb_array" else self._screen.draw(0)
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._screen.close()

@@ -1,0 +1,1 @@
+"""Batched physics, and the state that tasks read from it."""

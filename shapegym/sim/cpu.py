@@ -1,0 +1,145 @@
+"""Simulations on MuJoCo's thread pool, each with a body of its own."""
+
+import os
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch, SimulationError
+
+from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS
+from shapegym.body.model import Body, Sizes
+from shapegym.sim.state import State
+
+Rows = np.ndarray | slice
+ALL = slice(None)
+
+_CURRENT = mujoco.mjtStage.mjSTAGE_VEL.value
+_NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
+# An MjData for each simulation saves recomputing kinematics, until they no longer fit in the cache.
+_MOST_PERSISTENT = 64
+_RUNAWAY_SPEED_SQUARED = 1e7
+_AT_REST, _SETTLE_CHECKS_A_SECOND, _SETTLE_SECONDS = 0.15, 10, 4
+
+
+def _keep_warnings_out_of_files() -> None:
+    """MuJoCo appends warnings to a file in the working folder by default; divergence is reported in `info`."""
+    config = mujoco.MjLogConfig.get()
+    if config.logto_file and config.logfile == "MUJOCO_LOG.TXT":
+        config.logto_file = False
+        config.set()
+
+
+class Simulations:
+    """The physics of a batch. Methods take `rows`: an array of simulation indices, or `ALL`."""
+
+    def __init__(self, bodies: Sequence[Body], threads: int | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise ValueError(f"threads must be at least 1, not {threads}")
+        _keep_warnings_out_of_files()
+        count = len(bodies)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.threads = threads
+        self._substeps = round(1 / (CONTROL_HZ * bodies[0].model.opt.timestep))
+        self.bodies = list(bodies)
+        self.batch = Batch(bodies[0].model, count, min(count, threads or cores), count <= _MOST_PERSISTENT)
+        self.batch.set_models([body.model for body in bodies])
+        self.sizes = np.array([body.sizes for body in bodies])
+        self.previous_target = np.zeros((count, len(JOINTS)))
+        self.goal = np.zeros((count, 3))
+        self.qpos, self.qvel, self.target = (self.batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
+        self.external_force = self.batch.bind("xfrc_applied")[:, 1:, :3]
+        sensors = self.batch.bind("sensordata")
+        self._fields = (
+            self.qpos,
+            self.qvel,
+            self.batch.bind("xpos")[:, 1:],
+            self.batch.bind("xmat")[:, 1:].reshape(count, len(LINKS), 3, 3),
+            sensors[:, : len(LINKS)],
+            self.batch.bind("subtree_com")[:, 1],
+            sensors[:, len(LINKS) :],
+            self.target,
+            self.previous_target,
+            self.goal,
+        )
+        self.all_sizes = Sizes(*self.sizes.T)
+
+    def __getstate__(self) -> tuple:
+        # A Batch does not pickle, but its state rows and models determine it.
+        return self.bodies, self.threads, self.batch.state, self.previous_target, self.goal
+
+    def __setstate__(self, stored: tuple) -> None:
+        bodies, threads, state, previous_target, goal = stored
+        Simulations.__init__(self, bodies, threads)
+        self.batch.state[:], self.previous_target[:], self.goal[:] = state, previous_target, goal
+        self.batch.forward(stage=_CURRENT)
+
+    def state(self, rows: Rows = ALL) -> State:
+        if isinstance(rows, slice):
+            return State(*self._fields, self.all_sizes)
+        return State(*(field[rows] for field in self._fields), Sizes(*self.sizes[rows].T))  # type: ignore[call-arg]
+
+    def set_bodies(self, rows: Sequence[int], bodies: Sequence[Body]) -> None:
+        """Swap bodies, keeping the state."""
+        for row, body in zip(rows, bodies, strict=True):
+            self.bodies[row] = body
+            self.sizes[row] = body.sizes
+        if rows:
+            self.batch.set_models([body.model for body in self.bodies])
+
+    def place(self, rows: np.ndarray, qpos: np.ndarray, qvel: np.ndarray | float = 0.0) -> None:
+        """Start afresh at `qpos` (n, 35), with the servos holding that pose."""
+        self.batch.state[rows] = 0.0
+        self.qpos[rows], self.qvel[rows] = qpos, qvel
+        self.target[rows] = self.previous_target[rows] = qpos[:, 7:]
+        self.batch.forward(rows, _CURRENT)
+
+    def drop(self, rows: np.ndarray) -> None:
+        """Let the bodies fall from just above the ground until they are at rest."""
+        self.qpos[rows, 2] -= self._lowest_points(rows)
+        moving = rows
+        for check in range(_SETTLE_SECONDS * _SETTLE_CHECKS_A_SECOND):
+            self.batch.step(moving, CONTROL_HZ * self._substeps // _SETTLE_CHECKS_A_SECOND, _NO_STAGE)
+            speed = np.abs(self.qvel[moving]).max(axis=1)
+            # A body balanced on an edge is slow too, but not for long: give it time to topple.
+            moving = moving if check < 3 else moving[speed > _AT_REST]
+            if not len(moving):
+                break
+        self.qvel[rows] = 0.0
+        self.batch.forward(rows, _CURRENT)
+
+    def _lowest_points(self, rows: np.ndarray) -> np.ndarray:
+        state = self.state(rows)
+        models = [self.bodies[row].model for row in rows]
+        link = models[0].geom_bodyid[1:] - 1
+        up = state.link_rotation[:, link, 2]
+        centre = np.vecdot(up, np.array([model.geom_pos[1:] for model in models])) + state.link_position[:, link, 2]
+        return (centre - np.array([model.geom_rbound[1:] for model in models])).min(axis=1)
+
+    def step(self, rows: Rows, target: np.ndarray) -> np.ndarray:
+        """Hold PD targets (n, 28) for one control step, and say which simulations diverged: (n,) bool.
+
+        One that diverged is put back as it was before the step.
+        """
+        before = self.qpos[rows].copy(), self.qvel[rows].copy()
+        self.previous_target[rows] = self.target[rows]
+        self.target[rows] = target
+        raised = False
+        try:
+            self.batch.step(None if isinstance(rows, slice) else rows, self._substeps, _CURRENT)
+        except SimulationError:
+            raised = True
+        qvel = self.qvel[rows]
+        diverged = ~(np.vecdot(qvel, qvel) < _RUNAWAY_SPEED_SQUARED)
+        if raised or self.batch.warning.any() or diverged.any():
+            diverged |= (self.batch.status[rows] != 0) | self.batch.warning[rows].any(axis=(1, 2))
+            self.batch.warning[:] = 0
+            lost = np.arange(len(self.bodies))[rows][diverged]
+            qpos, qvel = (np.nan_to_num(values[diverged]).clip(-1e3, 1e3) for values in before)
+            self.place(lost, qpos, qvel)
+        return diverged
+
+    def read(self, row: int, data: mujoco.MjData) -> None:
+        """Copy one simulation into `data`, with every derived field current."""
+        self.batch.get_data(row, data)
+        mujoco.mj_forward(self.bodies[row].model, data)

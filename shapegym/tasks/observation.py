@@ -1,0 +1,35 @@
+"""What every agent senses of its own body."""
+
+from shapegym.body.anatomy import HEAD, LEFT_FOOT, LEFT_HAND, PELVIS, RIGHT_FOOT, RIGHT_HAND
+from shapegym.body.model import CONDITIONING_SIZE, Sizes
+from shapegym.sim.state import Array, State
+
+EXTREMITIES = (HEAD, LEFT_HAND, RIGHT_HAND, LEFT_FOOT, RIGHT_FOOT)
+
+
+def observe_body(state: State) -> dict[str, Array]:
+    """Named (N, k) blocks in SI units. Vectors are in the pelvis's frame, and positions are from its origin."""
+    xp = state.xp
+    origin = state.pelvis_position
+    extremities = state.link_position[:, EXTREMITIES, :]
+    motion = xp.stack([state.qvel[:, :3], state.com - origin, state.com_velocity], axis=1)
+    local = state.in_pelvis_frame(xp.concat([motion, extremities - origin[:, None, :]], axis=1))
+    return {
+        "pelvis_height": origin[:, 2:],
+        "up": state.link_rotation[:, PELVIS, 2, :],
+        "pelvis_velocity": local[:, 0, :],
+        "pelvis_angular_velocity": state.qvel[:, 3:6],
+        "com_position": local[:, 1, :],
+        "com_velocity": local[:, 2, :],
+        "joint_angles": state.angles,
+        "joint_speeds": state.speeds,
+        "extremity_positions": xp.reshape(local[:, 3:, :], (origin.shape[0], 3 * len(EXTREMITIES))),
+        "extremity_heights": extremities[:, :, 2],
+        "foot_contacts": state.touching[:, LEFT_FOOT :: RIGHT_FOOT - LEFT_FOOT] > 0,
+        "joint_targets": state.target,
+    }
+
+
+def conditioning_vector(body: Sizes) -> Array:
+    """(N, 8): legs, arms, the lengths of thigh, shin, upper arm, forearm and torso, and mass."""
+    return body.legs.__array_namespace__().asarray(body[:CONDITIONING_SIZE]).T
