@@ -1,0 +1,181 @@
+"""The smallest smooth change to a clip that keeps a body out of itself and the floor, supported and balanced.
+
+This is Gauss-Newton on the whole trajectory. Each residual is a point of a link pushed along a direction, so its
+derivative is that push's wrench times each freedom's twist. Frames are coupled only through the curvature of the
+change, which makes the normal equations banded.
+"""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.linalg import solveh_banded
+
+from avatar.skeleton import axis_angle_to_matrix, unit
+from shapegym.body.anatomy import JOINT_HIGH, JOINT_LOW, JOINTS, LINKS
+from shapegym.body.retarget.performance import SUPPORTS
+from shapegym.body.retarget.puppet import FEET, Placed, Pose, Puppet
+from shapegym.body.retarget.signals import curvature_bands, ramp
+
+_KNOT_HZ, _WINDOW, _OVERLAP, _ROUNDS = 15, 400, 30, 6
+_FREEDOMS = 6 + len(JOINTS)
+_HINGE_LINKS = [LINKS.index(joint.link) for joint in JOINTS]
+# Weights are a metre's or a radian's worth of residual.
+_STAY = np.array([2.0, 2, 4, 1.5, 1.5, 1.5, *(0.5 if "arm" in joint.link else 1.0 for joint in JOINTS)])
+_SMOOTH, _SOLID, _FLOOR, _SUPPORT, _PLANTED, _BALANCE, _LIMIT = 2.0, 40.0, 80.0, 12.0, 30.0, 15.0, 15.0
+_GAP = 0.008
+_UP = np.array([0.0, 0, 1])
+
+
+@dataclass(frozen=True)
+class Goals:
+    """What to aim for in each frame. The weights run from 0 to 1."""
+
+    ankles: np.ndarray  #: (T, 2, 3)
+    planted: np.ndarray  #: (T, 2)
+    heights: np.ndarray  #: (T, len(SUPPORTS)) of the parts that can bear weight.
+    resting: np.ndarray  #: (T, len(SUPPORTS))
+    centre_of_mass: np.ndarray  #: (T, 2)
+    balancing: np.ndarray  #: (T,)
+
+    def __getitem__(self, frames: np.ndarray) -> "Goals":
+        return Goals(*(getattr(self, field.name)[frames] for field in fields(self)))
+
+
+class _Pushes(NamedTuple):
+    """Residuals (T, n), which grow as `points` (T, n, 3) move along `directions` under the freedoms `moves` (n, 34)."""
+
+    residuals: np.ndarray
+    weights: np.ndarray
+    points: np.ndarray
+    directions: np.ndarray
+    moves: np.ndarray
+
+
+def settle(puppet: Puppet, pose: Pose, goals: Goals, fps: float) -> Pose:
+    """The changed pose. Long clips are solved in overlapping windows."""
+    frames = len(pose.angles)
+    knots = np.unique(np.append(np.arange(0, frames, round(fps / _KNOT_HZ)), frames - 1))
+    change = np.zeros((len(knots), _FREEDOMS))
+    for start in range(0, max(len(knots) - _OVERLAP, 1), _WINDOW - _OVERLAP):
+        window = knots[start : start + _WINDOW]
+        share = ramp(np.arange(len(window))[:, None], 5, _OVERLAP - 5) if start else 1.0
+        part = change[start : start + _WINDOW]
+        part += share * (_solve(puppet, pose[window], goals[window]) - part)
+    changed = _apply(pose, CubicSpline(knots, change)(np.arange(frames)) if frames > 1 else change)
+    changed.angles = np.clip(changed.angles, JOINT_LOW, JOINT_HIGH)
+    return changed
+
+
+def _apply(pose: Pose, change: np.ndarray) -> Pose:
+    rotation = axis_angle_to_matrix(change[:, 3:6]) @ pose.rotation
+    return Pose(pose.position + change[:, :3], rotation, pose.angles + change[:, 6:])
+
+
+def _solve(puppet: Puppet, pose: Pose, goals: Goals) -> np.ndarray:
+    frames = len(pose.angles)
+    change, curvature = np.zeros((frames, _FREEDOMS)), curvature_bands(frames)[..., None] * (_SMOOTH * _STAY) ** 2
+    rows, columns = np.triu_indices(_FREEDOMS)
+    for round_ in range(_ROUNDS):
+        current = _apply(pose, change)
+        jacobian, residuals = _linearise(puppet, puppet.place(current), goals)
+        beyond = current.angles - np.clip(current.angles, JOINT_LOW, JOINT_HIGH)
+        stops = np.pad((beyond != 0) * _LIMIT**2, [(0, 0), (6, 0)])
+        # A contact that has just opened would close again in the next round, so later rounds take shorter steps.
+        damping = stops + (_STAY * round_) ** 2 * 0.5
+        bands = np.zeros((frames, _FREEDOMS, 2 * _FREEDOMS + 1))  # LAPACK's band storage, transposed.
+        bands[:, rows, columns - rows] = (jacobian.mT @ jacobian)[:, rows, columns]
+        gradient = (jacobian.mT @ (residuals - (jacobian @ change[..., None])[..., 0])[..., None])[..., 0]
+        gradient += np.pad(beyond * _LIMIT**2, [(0, 0), (6, 0)]) - damping * change
+        bands[..., 0] += _STAY**2 + damping + curvature[0]
+        bands[..., _FREEDOMS], bands[..., 2 * _FREEDOMS] = curvature[1], curvature[2]
+        matrix = bands.reshape(frames * _FREEDOMS, -1).T
+        solution = solveh_banded(matrix, -gradient.ravel(), lower=True, overwrite_ab=True, check_finite=False)
+        step = solution.reshape(change.shape) - change
+        largest = np.abs(step).max(axis=1, keepdims=True)
+        change += step * (0.5 / np.maximum(largest, 0.5))
+        if largest.max() < 0.02:
+            break
+    return change
+
+
+def _linearise(puppet: Puppet, placed: Placed, goals: Goals) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted Jacobian (T, n, 34) and residuals (T, n)."""
+    frames = len(placed.origins)
+    axes = np.concatenate([np.broadcast_to(np.eye(3), (frames, 3, 3)), placed.axes], axis=1)
+    twists = np.zeros((frames, _FREEDOMS, 6))
+    twists[:, :3, 3:] = np.eye(3)
+    twists[:, 3:, :3], twists[:, 3:, 3:] = axes, np.cross(placed.origins[:, [0, 0, 0, *_HINGE_LINKS]], axes)
+
+    def derivative(points: np.ndarray, directions: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        wrenches = np.concatenate([np.cross(points, directions), np.broadcast_to(directions, points.shape)], axis=-1)
+        return wrenches @ twists.mT * moves
+
+    centres, halves = puppet.capsules(placed)
+    groups = (_feet(puppet, placed, goals), *_floor(puppet, centres, halves, goals), _self(puppet, centres, halves))
+    rows = [derivative(*group[2:]) * group.weights[..., None] for group in groups]
+    residuals = [group.residuals * group.weights for group in groups]
+    weight = _BALANCE * goals.balancing[:, None]
+    for direction in np.eye(3)[:2]:
+        row = puppet.mass_shares @ derivative(centres, direction, puppet.moves[puppet.solid_links])
+        rows.append((row * weight)[:, None])
+    residuals.append((puppet.mass_shares @ centres[..., :2] - goals.centre_of_mass) * weight)
+    return np.concatenate(rows, axis=1), np.concatenate(residuals, axis=1)
+
+
+def _feet(puppet: Puppet, placed: Placed, goals: Goals) -> _Pushes:
+    """Ankles keep their height, and while planted their place. A swinging foot may go round the other leg."""
+    links, ankles = np.repeat(FEET, 3), placed.origins[:, FEET]
+    low = ramp(goals.ankles[..., 2] / (puppet.thigh + puppet.shin), 0.6, 0.3)
+    weights = _PLANTED * np.stack([goals.planted, goals.planted, np.maximum(goals.planted, 0.5 * low)], axis=-1)
+    residuals = (ankles - goals.ankles).reshape(-1, 6)
+    directions = np.tile(np.eye(3), (2, 1))
+    return _Pushes(residuals, weights.reshape(-1, 6), placed.origins[:, links], directions, puppet.moves[links])
+
+
+def _floor(puppet: Puppet, centres: np.ndarray, halves: np.ndarray, goals: Goals) -> tuple[_Pushes, _Pushes]:
+    """Both ends of every solid stay above the floor, and the parts that rested on it come down to it."""
+    solids = np.flatnonzero(~puppet.is_foot)
+    ends = np.concatenate([centres[:, solids] + halves[:, solids], centres[:, solids] - halves[:, solids]], axis=1)
+    solids = np.tile(solids, 2)
+    heights, links = ends[..., 2] - puppet.radii[solids], puppet.solid_links[solids]
+    # A body on its feet keeps everything else well clear, since touching the floor would count as a fall.
+    depths = heights - 0.002 - 0.03 * goals.balancing[:, None]
+    used = (depths < 0).any(axis=0)
+    above = _Pushes(depths[:, used], _FLOOR * (depths[:, used] < 0), ends[:, used], _UP, puppet.moves[links[used]])
+
+    bearing = np.flatnonzero(goals.resting.any(axis=0))
+    owners = np.array([LINKS.index(link) for link in SUPPORTS])[bearing]
+    own = links == owners[:, None]
+    # Of a limb, it is the upper end, the knee or the elbow, that rests.
+    own &= (np.arange(len(links)) < len(links) // 2) | (owners[:, None] < 2)
+    lowest = np.where(own, heights[:, None], np.inf).argmin(axis=2)
+    frames = np.arange(len(ends))[:, None]
+    gaps = heights[frames, lowest] - goals.heights[:, bearing]
+    # A part that cannot get near, such as a short arm's hand, must not drag the whole body after it.
+    weights = _SUPPORT * goals.resting[:, bearing] / np.hypot(1, gaps / 0.12)
+    return above, _Pushes(gaps, weights, ends[frames, lowest], _UP, puppet.moves[owners])
+
+
+def _self(puppet: Puppet, centres: np.ndarray, halves: np.ndarray) -> _Pushes:
+    """Solids that overlap are pushed apart along the line between their nearest points."""
+    first, second = puppet.pairs.T
+    reach = puppet.radii + np.linalg.norm(puppet.halves, axis=1) + _GAP / 2
+    apart = centres[:, first] - centres[:, second]
+    frame, pair = np.nonzero(np.vecdot(apart, apart) < (reach[first] + reach[second]) ** 2)
+    u, v, w = halves[frame, first[pair]], halves[frame, second[pair]], apart[frame, pair]
+    uu, uv, vv, uw, vw = (np.vecdot(a, b) for a, b in ((u, u), (u, v), (v, v), (u, w), (v, w)))
+    s = np.clip((uv * vw - vv * uw) / (uu * vv - uv * uv + 1e-12), -1, 1)
+    t = np.clip((uv * s + vw) / (vv + 1e-12), -1, 1)
+    s = np.clip((uv * t - uw) / (uu + 1e-12), -1, 1)
+    between = w + s[:, None] * u - t[:, None] * v
+    depth = np.linalg.norm(between, axis=1) - puppet.radii[first[pair]] - puppet.radii[second[pair]] - _GAP
+    hit = depth < 0
+    used, column = np.unique(pair[hit], return_inverse=True)
+    depths, points, normals = (np.zeros((len(centres), len(used), *size)) for size in ((), (3,), (3,)))
+    at = frame[hit], column
+    depths[at], normals[at] = depth[hit], unit(between[hit])
+    points[at] = centres[frame[hit], first[pair[hit]]] + s[hit, None] * u[hit]
+    moves = puppet.moves[puppet.solid_links[first[used]]] - puppet.moves[puppet.solid_links[second[used]]]
+    return _Pushes(depths, _SOLID * (depths < 0), points, normals, moves)
