@@ -2,8 +2,9 @@
 
 from avatar.extras import require_extra
 
-require_extra("train", "stable_baselines3")
+require_extra("train", "stable_baselines3", "onnx")
 
 from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env  # noqa: E402
+from shapegym.training.export_sb3 import export_policy  # noqa: E402
 
-__all__ = ["ShapeVecEnv", "make_vec_env"]
+__all__ = ["ShapeVecEnv", "export_policy", "make_vec_env"]

@@ -12,7 +12,7 @@ import numpy as np
 from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINTS, STANDING_POSE, TORSO
 from shapegym.body.model import Sizes, build_body
 from shapegym.body.shape import BodyShape, Shapes
-from shapegym.envs.shapes import Ranges, Weights, shape_distribution
+from shapegym.envs.shapes import Continuous, Ranges, Weights, shape_distribution
 from shapegym.sim.cpu import ALL, Rows, Simulations
 from shapegym.sim.state import State
 from shapegym.tasks.observation import conditioning_vector, observe_body
@@ -78,6 +78,7 @@ class Episodes:
         first = self.distribution.shapes
         self.sim = Simulations([build_body(first[row % len(first)], integrator) for row in range(count)], threads)
         self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
+        self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn
         self._has_goal = False
         # A training aid: an upward pull on each torso, as a share of body weight, from that row's next reset.
         self.lift = np.zeros(count)
@@ -129,6 +130,7 @@ class Episodes:
     def reset(self, rows: Rows = ALL, shapes: Sequence[BodyShape] | None = None) -> np.ndarray:
         """Start new episodes, on `shapes` this once if given, and return their observations."""
         ids = self._rows[rows]
+        self.visited.update(self.distribution.support if shapes is None else shapes)
         generators = [self.generators[row] for row in ids]
         wanted = zip(ids.tolist(), map(self._draw_shape, ids.tolist()) if shapes is None else shapes, strict=True)
         new = {row: build_body(shape, self.integrator) for row, shape in wanted if shape != self.shape(row)}

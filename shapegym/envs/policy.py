@@ -69,7 +69,7 @@ def load_policy(name: str | os.PathLike[str]) -> Policy:
             if candidate in shipped:
                 return Policy(SHIPPED / f"{candidate}.onnx")
     path = Path(name).expanduser()
-    if path.suffix == ".zip" or Path(f"{path}.zip").is_file() and not path.exists():
+    if path.suffix == ".zip" or (Path(f"{path}.zip").is_file() and not path.exists()):
         raise ValueError(
             f"{path} is a stable-baselines3 archive, which holds neither normalisation nor wrappers;"
             " write the model and its environment to one file with shapegym.sb3.export_policy"

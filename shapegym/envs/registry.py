@@ -53,5 +53,13 @@ def task_of(name: str) -> type[Task]:
     return _registered()[env_id]
 
 
+def id_of(task: type[Task]) -> str:
+    """The id that `task` was registered under."""
+    for env_id, registered in _registered().items():
+        if registered is task:
+            return env_id
+    raise ValueError(f"{task.__name__} has no id: call shapegym.register_task first")
+
+
 for _task in BUILT_IN.values():
     register_task(f"Shape{_task.__name__}-v0", _task)

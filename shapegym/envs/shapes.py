@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import cached_property
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,10 @@ class Dealt:
 
     shapes: tuple[BodyShape, ...]
 
+    @cached_property
+    def support(self) -> frozenset[BodyShape]:
+        return frozenset(self.shapes)
+
     def draw(self, turn: int, generator: np.random.Generator) -> BodyShape:
         return self.shapes[turn % len(self.shapes)]
 
@@ -29,6 +34,10 @@ class Weighted:
     shapes: tuple[BodyShape, ...]
     cumulative: np.ndarray
 
+    @cached_property
+    def support(self) -> frozenset[BodyShape]:
+        return frozenset(compress(self.shapes, np.diff(self.cumulative, prepend=0.0)))
+
     def draw(self, turn: int, generator: np.random.Generator) -> BodyShape:
         return self.shapes[self.cumulative.searchsorted(generator.random(), side="right")]
 
@@ -37,6 +46,10 @@ class Weighted:
 class Continuous:
     legs: tuple[float, float] = (1.0, 1.0)
     arms: tuple[float, float] = (1.0, 1.0)
+
+    @property
+    def support(self) -> frozenset["Continuous"]:
+        return frozenset([self])
 
     @property
     def shapes(self) -> tuple[BodyShape, ...]:

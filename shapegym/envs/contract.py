@@ -1,0 +1,49 @@
+"""What a policy's file says about the environment it acts in. docs/export.md explains each entry."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINT_NAMES, LINKS, STANDING_POSE
+from shapegym.body.model import CONDITIONING_SIZE, Sizes, build_body
+from shapegym.body.shape import BodyShape
+from shapegym.envs.episodes import Episodes
+from shapegym.envs.shapes import Continuous
+
+
+def policy_contract(env_id: str, episodes: Episodes) -> dict[str, Any]:
+    """The contract of a policy that maps the observations of `episodes` to its actions."""
+    base = build_body(BodyShape(), episodes.integrator).model
+    return {
+        "kind": "policy",
+        "env_id": env_id,
+        "conditioning": episodes.conditioning,
+        "skills": None,
+        "observation_layout": episodes.observation_layout,
+        "shape_layout": list(Sizes._fields[:CONDITIONING_SIZE]),
+        **trained_on(episodes.visited | episodes.distribution.support),
+        "control_hz": CONTROL_HZ,
+        "link_names": list(LINKS),
+        "joint_names": list(JOINT_NAMES),
+        "action_to_target": "target = target_offset + target_scale * action, in radians",
+        "target_offset": STANDING_POSE.tolist(),
+        "target_scale": ACTION_SCALE.tolist(),
+        "servo": "torque = clip(stiffness * (target - angle), -torque_limit, torque_limit) - damping * speed",
+        # Every other body's gains are in its MJCF.
+        "base_body_gains": {
+            "stiffness": base.actuator_gainprm[:, 0].tolist(),
+            "damping": base.dof_damping[6:].tolist(),
+            "armature": base.dof_armature[6:].tolist(),
+            "torque_limit": base.actuator_forcerange[:, 1].tolist(),
+        },
+    }
+
+
+def trained_on(support: Iterable[BodyShape | Continuous]) -> dict[str, Any]:
+    """`trained_shapes`, and `trained_ranges` as the smallest ranges that hold all the continuous ones."""
+    shapes = sorted(each for each in support if isinstance(each, BodyShape))
+    boxes = [each for each in support if isinstance(each, Continuous)]
+    bounds = {limb: [float(end) for box in boxes for end in getattr(box, limb)] for limb in ("legs", "arms")}
+    return {
+        "trained_shapes": [[shape.legs, shape.arms] for shape in shapes],
+        "trained_ranges": {limb: [min(ends), max(ends)] for limb, ends in bounds.items()} if boxes else None,
+    }

@@ -1,0 +1,1 @@
+"""Training: the PPO recipes, skill embeddings, checkpoints and export. Needs the `train` extra."""
