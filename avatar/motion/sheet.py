@@ -1,6 +1,6 @@
 """A contact sheet of stick figures, to see at a glance whether clips were read correctly."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -14,13 +14,13 @@ _CELL_METRES = (1.3, 2.3)
 _FIGURES = 4
 
 
-def contact_sheet(motions: Mapping[str, Motion], columns: int = 5, pixels_per_metre: int = 70) -> Image.Image:
+def contact_sheet(motions: Sequence[tuple[str, Motion]], columns: int = 5, pixels_per_metre: int = 70) -> Image.Image:
     """Four frames of each clip under its title, seen from the front right, with the left limbs red and a 1.7 m mark."""
     scale = 2 * pixels_per_metre  # Drawn large and then reduced, for smooth lines.
     width, height = round(_CELL_METRES[0] * _FIGURES * scale), round(_CELL_METRES[1] * scale)
     columns = min(columns, len(motions))
     sheet = Image.new("RGB", (columns * width // 2, -(-len(motions) // columns) * height // 2), "white")
-    for number, (title, motion) in enumerate(motions.items()):
+    for number, (title, motion) in enumerate(motions):
         cell = Image.new("RGB", (width, height), "white")
         _draw_clip(ImageDraw.Draw(cell), title, motion, scale, height - 0.1 * scale)
         sheet.paste(cell.reduce(2), (number % columns * width // 2, number // columns * height // 2))

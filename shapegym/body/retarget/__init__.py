@@ -7,13 +7,13 @@ import numpy as np
 from avatar.motion import Motion
 from avatar.motion.placement import LEG_LENGTH
 from avatar.skeleton import matrix_to_quaternion
-from shapegym.body.anatomy import CONTROL_HZ
+from shapegym.body.anatomy import CONTROL_HZ, LINKS
 from shapegym.body.retarget.angles import copy_pose
-from shapegym.body.retarget.feet import carry, footholds, plant
-from shapegym.body.retarget.performance import analyse
-from shapegym.body.retarget.puppet import FEET, Pose, Puppet
+from shapegym.body.retarget.feet import carry, level_soles, pin, plant
+from shapegym.body.retarget.performance import SUPPORTS, analyse
+from shapegym.body.retarget.puppet import FEET, HANDS, Pose, Puppet
 from shapegym.body.retarget.settle import Goals, settle
-from shapegym.body.retarget.signals import blur, envelope
+from shapegym.body.retarget.signals import blur, envelope, ramp
 from shapegym.body.shape import BodyShape
 
 __all__ = ["Retargeter", "retarget"]
@@ -23,7 +23,7 @@ def retarget(motion: Motion, shape: BodyShape, fps: float = CONTROL_HZ) -> np.nd
     """`qpos` (T, 35) for the body `shape`, with as many frames as `motion.resample(fps)`.
 
     Hinges stay within their limits, planted feet stay still on the floor, and nothing goes below it. Distances scale
-    with the legs; timing is kept. To put one clip on many bodies, `Retargeter` shares the work that they have in common.
+    with the legs; timing is kept. `Retargeter` puts one clip on many bodies faster.
     """
     return Retargeter(motion, fps)(shape)
 
@@ -40,6 +40,7 @@ class Retargeter:
         # The base body stands in for the performer, to tell where the weight was over the feet.
         base = Puppet(BodyShape())
         placed = base.place(self._copied)
+        self._soles = level_soles(self._performance, placed.rotations[:, FEET])
         self._lean = (base.centre_of_mass(placed) - placed.origins[:, FEET].mean(axis=1))[:, :2] / (
             base.thigh + base.shin
         )
@@ -51,25 +52,37 @@ class Retargeter:
 
     def __call__(self, shape: BodyShape) -> np.ndarray:
         puppet, performance = Puppet(shape), self._performance
-        fps, leg = performance.fps, puppet.thigh + puppet.shin
-        clearance = performance.clearance * leg / LEG_LENGTH
+        fps = performance.fps
         pose = carry(puppet, performance, self._copied)
-        placed = puppet.place(pose)
-        ankles = footholds(puppet, performance, placed, clearance)
-        goals = Goals(
-            ankles,
-            blur(performance.planted, 0.04 * fps),
-            performance.heights,
-            performance.resting,
-            placed.origins[:, FEET, :2].mean(axis=1) + self._lean * leg,
-            1 - performance.resting.max(axis=1),
-        )
-        pose = settle(puppet, pose, goals, fps)
-        pose = plant(puppet, performance, _lift(puppet, pose, ~puppet.is_foot, 0.1 * fps), clearance)
+        pose = settle(puppet, pose, self._goals(puppet, pose), fps)
+        pose = plant(puppet, performance, _lift(puppet, pose, ~puppet.is_foot, 0.1 * fps), self._soles)
         pose = _lift(puppet, pose, slice(None), 0.05 * fps)[:: self._every]
         quaternions = matrix_to_quaternion(pose.rotation)
         quaternions[1:] *= np.cumprod(np.where(np.vecdot(quaternions[1:], quaternions[:-1]) < 0, -1, 1))[:, None]
         return np.hstack([pose.position, quaternions, pose.angles])
+
+    def _goals(self, puppet: Puppet, pose: Pose) -> Goals:
+        performance, placed, leg = self._performance, puppet.place(pose), puppet.thigh + puppet.shin
+        # A hand that merely comes near the floor is free to miss it. It bears weight once the body leans on it.
+        resting = performance.resting
+        leaning = np.maximum(ramp(np.linalg.norm(self._lean, axis=1), 0.2, 0.3), resting[:, :2].max(axis=1))
+        leaning = blur(leaning, 0.1 * performance.fps)
+        own = puppet.centre_of_mass(placed)[:, :2]
+        off = placed.origins[:, FEET, :2].mean(axis=1) + self._lean * leg - own
+        off *= ramp(np.linalg.norm(off, axis=1, keepdims=True), 0.01 * leg, 0.1 * leg)
+        return Goals(
+            ankles=pin(puppet, performance, placed.origins[:, FEET], self._soles),
+            soles=self._soles,
+            hands=placed.origins[:, HANDS, :2],
+            pressing=resting[:, [list(SUPPORTS).index(LINKS[hand]) for hand in HANDS]] * leaning[:, None],
+            planted=blur(performance.planted, 0.04 * performance.fps),
+            heights=performance.heights * [leg / LEG_LENGTH if "shin" in link else 1 for link in SUPPORTS],
+            resting=resting * (0.1 + 0.9 * leaning[:, None]),
+            centre_of_mass=own + off,
+            balancing=1 - leaning * resting.max(axis=1),
+            # A body on its feet keeps well clear, since touching the floor would count as a fall.
+            margin=0.002 + 0.03 * (1 - resting.max(axis=1)),
+        )
 
 
 def _lift(puppet: Puppet, pose: Pose, solids: np.ndarray | slice, sigma: float) -> Pose:

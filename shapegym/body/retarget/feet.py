@@ -9,7 +9,7 @@ from avatar.skeleton import axis_angle_to_matrix, rotate, rotation_between, unit
 from shapegym.body.anatomy import LINKS, SIDES
 from shapegym.body.retarget.angles import aim_link, limb_rotation, set_hinge
 from shapegym.body.retarget.performance import SUPPORTS, Performance
-from shapegym.body.retarget.puppet import FEET, HINGES, Placed, Pose, Puppet
+from shapegym.body.retarget.puppet import FEET, HINGES, Pose, Puppet
 from shapegym.body.retarget.signals import blur, cancel, envelope, fill, ramp
 
 _THIGHS = [foot - 2 for foot in FEET]
@@ -41,20 +41,18 @@ def carry(puppet: Puppet, performance: Performance, pose: Pose) -> Pose:
     return pose
 
 
-def footholds(puppet: Puppet, performance: Performance, placed: Placed, clearance: np.ndarray) -> np.ndarray:
-    """Where the ankles (T, 2, 3) would have to be for the feet to have `clearance` (T, 2) and not to slide."""
-    soles = _flatten(placed.rotations[:, FEET], performance)
-    return _pin(puppet, performance, placed.origins[:, FEET], soles, clearance)
+def level_soles(performance: Performance, soles: np.ndarray) -> np.ndarray:
+    """The rotations (T, 2, 3, 3) of the feet, made flat and steady while they are planted."""
+    return _hold_heading(_flatten(soles, performance), performance)
 
 
-def plant(puppet: Puppet, performance: Performance, pose: Pose, clearance: np.ndarray) -> Pose:
-    """Bend the legs so that the feet have `clearance` (T, 2), and lie still, and flat if nearly so, while planted."""
+def plant(puppet: Puppet, performance: Performance, pose: Pose, soles: np.ndarray) -> Pose:
+    """Bend the legs so that the feet have the rotations `soles` and the performer's clearance, and do not slide."""
     fps, placed = performance.fps, puppet.place(pose)
     hips, ankles = placed.origins[:, _THIGHS], placed.origins[:, FEET]
     hinges = placed.rotations[:, _THIGHS][..., 1]
-    soles = _hold_heading(_flatten(placed.rotations[:, FEET], performance), performance)
     for _ in range(2):  # Where an ankle is at its limit the sole tilts, and the second round allows for that.
-        targets = _pin(puppet, performance, ankles, soles, clearance)
+        targets = pin(puppet, performance, ankles, soles)
         drop = _drop_to_reach(puppet, performance, hips - targets, pose.angles[:, _KNEES])
         result = Pose(pose.position - drop, pose.rotation, pose.angles.copy())
         spans = targets - hips + drop[:, None]
@@ -74,7 +72,7 @@ def _flatten(soles: np.ndarray, performance: Performance) -> np.ndarray:
     pitch, roll = np.arctan2(up[..., 0], up[..., 2]), np.arcsin(np.clip(up[..., 1], -1, 1))
     weight = envelope(performance.planted.astype(float), 0.04 * performance.fps) * ramp(np.abs(roll), 0.9, 0.5)
     roll = roll * (1 - weight * ramp(np.abs(pitch), 1.4, 0.9))
-    pitch = pitch * (1 - weight * ramp(np.abs(pitch), 0.5, 0.1))
+    pitch = pitch * (1 - weight * ramp(np.abs(pitch), 0.4, 0.08))
     level = np.stack([np.sin(pitch) * np.cos(roll), np.sin(roll), np.cos(pitch) * np.cos(roll)], axis=-1)
     return soles @ rotation_between(level, up)
 
@@ -83,21 +81,20 @@ def _hold_heading(soles: np.ndarray, performance: Performance) -> np.ndarray:
     """Stop planted feet from creeping round. A quick turn is a deliberate pivot, and is kept."""
     steps = soles[1:] @ soles[:-1].mT
     turns = (steps[..., 1, 0] - steps[..., 0, 1]) / 2
-    creep = turns * ramp(np.abs(turns) * performance.fps, 1.2, 0.4)
     held = performance.planted[1:] & performance.planted[:-1]
+    creep = turns * ramp(np.abs(blur(turns * held, 0.12 * performance.fps)) * performance.fps, 1.2, 0.6)
     offsets = np.stack([cancel(creep[:, side, None], held[:, side], performance.fps) for side in range(2)], axis=1)
-    return axis_angle_to_matrix(0.3 * np.tanh(offsets / 0.3) * (0, 0, 1)) @ soles
+    return axis_angle_to_matrix(np.clip(offsets, -0.3, 0.3) * (0, 0, 1)) @ soles
 
 
-def _pin(
-    puppet: Puppet, performance: Performance, ankles: np.ndarray, soles: np.ndarray, clearance: np.ndarray
-) -> np.ndarray:
+def pin(puppet: Puppet, performance: Performance, ankles: np.ndarray, soles: np.ndarray) -> np.ndarray:
     """Positions (T, 2, 3) near `ankles` at which the part of a planted foot that touches the floor does not move."""
     up = (soles[1:, :, 2] + soles[:-1, :, 2]) / 2
     touching = puppet.foot_centre - puppet.foot_half * np.tanh(up / 0.02)
     slips = np.diff(ankles, axis=0) + rotate(np.diff(soles, axis=0), touching)
     held = performance.planted[1:] & performance.planted[:-1]
     offsets = np.stack([cancel(slips[:, side, :2], held[:, side], performance.fps) for side in range(2)], axis=1)
+    clearance = performance.clearance * (puppet.thigh + puppet.shin) / LEG_LENGTH
     return np.dstack([ankles[..., :2] + offsets, clearance + puppet.sole_depth(soles)])
 
 

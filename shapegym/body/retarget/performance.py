@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import binary_closing, binary_opening, distance_transform_edt
+from scipy.ndimage import binary_closing, binary_opening, distance_transform_edt, grey_opening
 
 from avatar.motion import Motion
 from avatar.motion.clip import blocks
@@ -49,6 +49,10 @@ class Performance:
 def analyse(motion: Motion, fps: float) -> Performance:
     """Resample `motion` to `fps` and find what touches the floor when."""
     points, turns = _sample(motion, fps)
+    # No jump lasts this long, so a body that stays higher is on something, or has drifted. Here all is level floor.
+    lowest = (points[..., 2] - np.pad(JOINT_RADII, (0, 4))).min(axis=1)
+    ground = blur(grey_opening(lowest, 2 * round(0.6 * fps) + 1, mode="reflect"), 0.3 * fps)
+    points[..., 2] -= np.maximum(ground, 0)[:, None]
     joints, soles = points[:, :24], points[:, 24:].reshape(-1, 2, 2, 3)
     above = joints[..., 2] - JOINT_RADII
     gaps = np.stack([above[:, [JOINT_INDEX[name] for name in names]].min(axis=1) for names, _ in SUPPORTS.values()], 1)

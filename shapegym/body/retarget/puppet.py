@@ -7,11 +7,11 @@ import numpy as np
 
 from avatar.skeleton import rotate
 from shapegym.body import geometry
-from shapegym.body.anatomy import JOINTS, LEFT_FOOT, LINKS, RIGHT_FOOT
-from shapegym.body.mjcf import _volume
+from shapegym.body.anatomy import JOINTS, LEFT_FOOT, LEFT_HAND, LINKS, RIGHT_FOOT, RIGHT_HAND
+from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
 
-FEET = [LEFT_FOOT, RIGHT_FOOT]
+FEET, HANDS = [LEFT_FOOT, RIGHT_FOOT], [LEFT_HAND, RIGHT_HAND]
 AXES = np.array([joint.axis for joint in JOINTS])
 #: The indices of each link's hinges.
 HINGES = {link: [index for index, joint in enumerate(JOINTS) if joint.link == link] for link in LINKS}
@@ -45,16 +45,12 @@ class Placed:
     rotations: np.ndarray
     axes: np.ndarray
 
-    def points(self, links: np.ndarray | list[int], local: np.ndarray) -> np.ndarray:
-        """World positions (T, n, 3) of points `local` (n, 3), each fixed in one of `links` (n,)."""
-        return self.origins[:, links] + rotate(self.rotations[:, links], local)
-
 
 class Puppet:
     """One shape's measurements. Every solid is also held as a capsule, which for the feet is an approximation."""
 
     def __init__(self, shape: BodyShape) -> None:
-        links = geometry.links(shape)
+        self.shape, links = shape, geometry.links(shape)
         self.offsets = np.array([link.offset for link in links], dtype=float)
         self.parents = [LINKS.index(link.parent) if link.parent else -1 for link in links]
         self.thigh, self.shin = -self.offsets[[LEFT_FOOT - 1, LEFT_FOOT], 2]
@@ -62,8 +58,8 @@ class Puppet:
         self.solid_links = np.array([index for index, _ in solids])
         self.centres = np.array([solid.centre for _, solid in solids], dtype=float)
         self.radii, self.halves = map(np.array, zip(*(_capsule(solid) for _, solid in solids), strict=True))
-        volumes = np.array([_volume(solid) for _, solid in solids])
-        self.mass_shares = volumes / volumes.sum()
+        model = build_body(shape).model
+        self.mass_shares, self.mass_centres = model.body_mass[1:] / model.body_mass.sum(), model.body_ipos[1:]
         self.is_foot = np.isin(self.solid_links, FEET)
         (foot,) = links[LEFT_FOOT].solids
         self.foot_centre, self.foot_half = np.array(foot.centre), np.array(foot.size)
@@ -116,13 +112,17 @@ class Puppet:
         heights[:, self.is_foot] = -self.sole_depth(placed.rotations[:, FEET])
         return heights + placed.origins[:, self.solid_links, 2]
 
+    def link_centres(self, placed: Placed) -> np.ndarray:
+        """The world positions (T, 15, 3) of the links' centres of mass."""
+        return placed.origins + rotate(placed.rotations, self.mass_centres)
+
     def centre_of_mass(self, placed: Placed) -> np.ndarray:
-        return self.mass_shares @ placed.points(self.solid_links, self.centres)
+        return self.mass_shares @ self.link_centres(placed)
 
 
 def _capsule(solid: geometry.Solid) -> tuple[float, np.ndarray]:
     if solid.kind == "box":
         length, width, _ = solid.size
-        return 1.1 * width, np.array([length - 0.7 * width, 0, 0])
+        return 1.2 * width, np.array([length - 0.7 * width, 0, 0])
     radius, half_length = (*solid.size, 0.0)[:2]
     return radius, half_length * np.array(solid.axis)

@@ -5,7 +5,7 @@ derivative is that push's wrench times each freedom's twist. Frames are coupled 
 change, which makes the normal equations banded.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,16 +15,15 @@ from scipy.linalg import solveh_banded
 from avatar.skeleton import axis_angle_to_matrix, unit
 from shapegym.body.anatomy import JOINT_HIGH, JOINT_LOW, JOINTS, LINKS
 from shapegym.body.retarget.performance import SUPPORTS
-from shapegym.body.retarget.puppet import FEET, Placed, Pose, Puppet
-from shapegym.body.retarget.signals import curvature_bands, ramp
+from shapegym.body.retarget.puppet import FEET, HANDS, Placed, Pose, Puppet
+from shapegym.body.retarget.signals import blur, curvature_bands, ramp, velocity
 
-_KNOT_HZ, _WINDOW, _OVERLAP, _ROUNDS = 15, 400, 30, 6
+_KNOT_HZ, _WINDOW, _OVERLAP, _ROUNDS = 15, 400, 30, 12
 _FREEDOMS = 6 + len(JOINTS)
 _HINGE_LINKS = [LINKS.index(joint.link) for joint in JOINTS]
 # Weights are a metre's or a radian's worth of residual.
-_STAY = np.array([2.0, 2, 4, 1.5, 1.5, 1.5, *(0.5 if "arm" in joint.link else 1.0 for joint in JOINTS)])
 _SMOOTH, _SOLID, _FLOOR, _SUPPORT, _PLANTED, _BALANCE, _LIMIT = 2.0, 40.0, 80.0, 12.0, 30.0, 15.0, 15.0
-_GAP = 0.008
+_PRESSING, _GAP = 6.0, 0.008
 _UP = np.array([0.0, 0, 1])
 
 
@@ -33,11 +32,15 @@ class Goals:
     """What to aim for in each frame. The weights run from 0 to 1."""
 
     ankles: np.ndarray  #: (T, 2, 3)
+    soles: np.ndarray  #: (T, 2, 3, 3) the rotations that the feet will be given afterwards.
     planted: np.ndarray  #: (T, 2)
+    hands: np.ndarray  #: (T, 2, 2) over the floor.
+    pressing: np.ndarray  #: (T, 2) how much each hand is on the floor.
     heights: np.ndarray  #: (T, len(SUPPORTS)) of the parts that can bear weight.
     resting: np.ndarray  #: (T, len(SUPPORTS))
     centre_of_mass: np.ndarray  #: (T, 2)
     balancing: np.ndarray  #: (T,)
+    margin: np.ndarray  #: (T,) how far above the floor to keep everything but the feet.
 
     def __getitem__(self, frames: np.ndarray) -> "Goals":
         return Goals(*(getattr(self, field.name)[frames] for field in fields(self)))
@@ -63,6 +66,7 @@ def settle(puppet: Puppet, pose: Pose, goals: Goals, fps: float) -> Pose:
         share = ramp(np.arange(len(window))[:, None], 5, _OVERLAP - 5) if start else 1.0
         part = change[start : start + _WINDOW]
         part += share * (_solve(puppet, pose[window], goals[window]) - part)
+    change = blur(change, 0.6)  # Contacts that open and close leave it a little rough.
     changed = _apply(pose, CubicSpline(knots, change)(np.arange(frames)) if frames > 1 else change)
     changed.angles = np.clip(changed.angles, JOINT_LOW, JOINT_HIGH)
     return changed
@@ -73,31 +77,52 @@ def _apply(pose: Pose, change: np.ndarray) -> Pose:
     return Pose(pose.position + change[:, :3], rotation, pose.angles + change[:, 6:])
 
 
+def _stiffness(puppet: Puppet) -> np.ndarray:
+    """The weight (34,) on changing each freedom. Long arms are stiff, so that they raise the trunk, not splay."""
+    arms, legs = puppet.shape.arms, min(puppet.shape.legs, 1.0)
+    links = {"arm": 0.9 * max(arms, 0.7) ** 2, "forearm": 0.6 * arms, "thigh": legs, "shin": legs, "foot": 3.0}
+    return np.array([2.0, 2, 2, 1, 1, 1.5, *(links.get(joint.link.rpartition("_")[2], 1.0) for joint in JOINTS)])
+
+
 def _solve(puppet: Puppet, pose: Pose, goals: Goals) -> np.ndarray:
-    frames = len(pose.angles)
-    change, curvature = np.zeros((frames, _FREEDOMS)), curvature_bands(frames)[..., None] * (_SMOOTH * _STAY) ** 2
+    frames, stay = len(pose.angles), _stiffness(puppet)
+    change, curvature = np.zeros((frames, _FREEDOMS)), curvature_bands(frames)[..., None] * (_SMOOTH * stay) ** 2
     rows, columns = np.triu_indices(_FREEDOMS)
     for round_ in range(_ROUNDS):
         current = _apply(pose, change)
-        jacobian, residuals = _linearise(puppet, puppet.place(current), goals)
+        placed = puppet.place(current)
+        placed.rotations[:, FEET] = goals.soles
+        goals = _shift_footholds(goals, placed.origins[:, FEET])
+        jacobian, residuals = _linearise(puppet, placed, goals)
         beyond = current.angles - np.clip(current.angles, JOINT_LOW, JOINT_HIGH)
         stops = np.pad((beyond != 0) * _LIMIT**2, [(0, 0), (6, 0)])
         # A contact that has just opened would close again in the next round, so later rounds take shorter steps.
-        damping = stops + (_STAY * round_) ** 2 * 0.5
+        damping = stops + stay**2 * 2 * round_
         bands = np.zeros((frames, _FREEDOMS, 2 * _FREEDOMS + 1))  # LAPACK's band storage, transposed.
         bands[:, rows, columns - rows] = (jacobian.mT @ jacobian)[:, rows, columns]
         gradient = (jacobian.mT @ (residuals - (jacobian @ change[..., None])[..., 0])[..., None])[..., 0]
         gradient += np.pad(beyond * _LIMIT**2, [(0, 0), (6, 0)]) - damping * change
-        bands[..., 0] += _STAY**2 + damping + curvature[0]
+        bands[..., 0] += stay**2 + damping + curvature[0]
         bands[..., _FREEDOMS], bands[..., 2 * _FREEDOMS] = curvature[1], curvature[2]
         matrix = bands.reshape(frames * _FREEDOMS, -1).T
         solution = solveh_banded(matrix, -gradient.ravel(), lower=True, overwrite_ab=True, check_finite=False)
         step = solution.reshape(change.shape) - change
         largest = np.abs(step).max(axis=1, keepdims=True)
-        change += step * (0.5 / np.maximum(largest, 0.5))
+        change += step * (0.3 / np.maximum(largest, 0.3))
         if largest.max() < 0.02:
             break
     return change
+
+
+def _shift_footholds(goals: Goals, ankles: np.ndarray) -> Goals:
+    """Move each foothold, as a whole, to where the foot has been pushed. It has to be still, but not in one place."""
+    shifted = goals.ankles.copy()
+    for side, weights in enumerate(goals.planted.T):
+        steps = np.cumsum(np.diff(weights > 0.05, prepend=False))
+        for axis in range(2):
+            pushed = np.bincount(steps, weights**2 * (ankles - goals.ankles)[:, side, axis])
+            shifted[:, side, axis] += (pushed / (np.bincount(steps, weights**2) + 1e-9))[steps]
+    return replace(goals, ankles=shifted)
 
 
 def _linearise(puppet: Puppet, placed: Placed, goals: Goals) -> tuple[np.ndarray, np.ndarray]:
@@ -113,25 +138,33 @@ def _linearise(puppet: Puppet, placed: Placed, goals: Goals) -> tuple[np.ndarray
         return wrenches @ twists.mT * moves
 
     centres, halves = puppet.capsules(placed)
-    groups = (_feet(puppet, placed, goals), *_floor(puppet, centres, halves, goals), _self(puppet, centres, halves))
+    groups = (*_ends(puppet, placed, goals), *_floor(puppet, centres, halves, goals))
     rows = [derivative(*group[2:]) * group.weights[..., None] for group in groups]
-    residuals = [group.residuals * group.weights for group in groups]
-    weight = _BALANCE * goals.balancing[:, None]
+    first, second = _overlaps(puppet, centres, halves, placed.origins[:, puppet.solid_links])
+    rows.append((derivative(*first[2:]) - derivative(*second[2:])) * first.weights[..., None])
+    residuals = [group.residuals * group.weights for group in (*groups, first)]
+    weight, masses = _BALANCE * goals.balancing[:, None], puppet.link_centres(placed)
     for direction in np.eye(3)[:2]:
-        row = puppet.mass_shares @ derivative(centres, direction, puppet.moves[puppet.solid_links])
+        row = puppet.mass_shares @ derivative(masses, direction, puppet.moves)
         rows.append((row * weight)[:, None])
-    residuals.append((puppet.mass_shares @ centres[..., :2] - goals.centre_of_mass) * weight)
+    residuals.append((puppet.mass_shares @ masses[..., :2] - goals.centre_of_mass) * weight)
     return np.concatenate(rows, axis=1), np.concatenate(residuals, axis=1)
 
 
-def _feet(puppet: Puppet, placed: Placed, goals: Goals) -> _Pushes:
-    """Ankles keep their height, and while planted their place. A swinging foot may go round the other leg."""
-    links, ankles = np.repeat(FEET, 3), placed.origins[:, FEET]
+def _ends(puppet: Puppet, placed: Placed, goals: Goals) -> tuple[_Pushes, _Pushes]:
+    """Ankles keep their height. Feet and hands on the floor keep their place; in the air they may go round things."""
     low = ramp(goals.ankles[..., 2] / (puppet.thigh + puppet.shin), 0.6, 0.3)
-    weights = _PLANTED * np.stack([goals.planted, goals.planted, np.maximum(goals.planted, 0.5 * low)], axis=-1)
-    residuals = (ankles - goals.ankles).reshape(-1, 6)
-    directions = np.tile(np.eye(3), (2, 1))
-    return _Pushes(residuals, weights.reshape(-1, 6), placed.origins[:, links], directions, puppet.moves[links])
+    feet = _PLANTED * np.stack([goals.planted, goals.planted, np.maximum(goals.planted, 0.5 * low)], axis=-1)
+    hands = _PRESSING * np.stack([goals.pressing] * 2, axis=-1)
+
+    def hold(links: list[int], targets: np.ndarray, weights: np.ndarray) -> _Pushes:
+        used = weights.any(axis=0)
+        side, axis = np.nonzero(used)
+        points = placed.origins[:, np.take(links, side)]
+        residuals = points[:, np.arange(len(axis)), axis] - targets[:, used]
+        return _Pushes(residuals, weights[:, used], points, np.eye(3)[axis], puppet.moves[links][side])
+
+    return hold(FEET, goals.ankles, feet), hold(HANDS, goals.hands, hands)
 
 
 def _floor(puppet: Puppet, centres: np.ndarray, halves: np.ndarray, goals: Goals) -> tuple[_Pushes, _Pushes]:
@@ -140,8 +173,7 @@ def _floor(puppet: Puppet, centres: np.ndarray, halves: np.ndarray, goals: Goals
     ends = np.concatenate([centres[:, solids] + halves[:, solids], centres[:, solids] - halves[:, solids]], axis=1)
     solids = np.tile(solids, 2)
     heights, links = ends[..., 2] - puppet.radii[solids], puppet.solid_links[solids]
-    # A body on its feet keeps everything else well clear, since touching the floor would count as a fall.
-    depths = heights - 0.002 - 0.03 * goals.balancing[:, None]
+    depths = heights - goals.margin[:, None]
     used = (depths < 0).any(axis=0)
     above = _Pushes(depths[:, used], _FLOOR * (depths[:, used] < 0), ends[:, used], _UP, puppet.moves[links[used]])
 
@@ -154,11 +186,11 @@ def _floor(puppet: Puppet, centres: np.ndarray, halves: np.ndarray, goals: Goals
     frames = np.arange(len(ends))[:, None]
     gaps = heights[frames, lowest] - goals.heights[:, bearing]
     # A part that cannot get near, such as a short arm's hand, must not drag the whole body after it.
-    weights = _SUPPORT * goals.resting[:, bearing] / np.hypot(1, gaps / 0.12)
+    weights = _SUPPORT * goals.resting[:, bearing] / (1 + (gaps / 0.25) ** 2)
     return above, _Pushes(gaps, weights, ends[frames, lowest], _UP, puppet.moves[owners])
 
 
-def _self(puppet: Puppet, centres: np.ndarray, halves: np.ndarray) -> _Pushes:
+def _overlaps(puppet: Puppet, centres: np.ndarray, halves: np.ndarray, origins: np.ndarray) -> list[_Pushes]:
     """Solids that overlap are pushed apart along the line between their nearest points."""
     first, second = puppet.pairs.T
     reach = puppet.radii + np.linalg.norm(puppet.halves, axis=1) + _GAP / 2
@@ -170,12 +202,22 @@ def _self(puppet: Puppet, centres: np.ndarray, halves: np.ndarray) -> _Pushes:
     t = np.clip((uv * s + vw) / (vv + 1e-12), -1, 1)
     s = np.clip((uv * t - uw) / (uu + 1e-12), -1, 1)
     between = w + s[:, None] * u - t[:, None] * v
+    # Solids that sweep past each other are parted at their closest, across their path, or they would tunnel through.
+    moved = velocity(centres, 1)
+    sweep = moved[frame, first[pair]] - moved[frame, second[pair]]
+    between += sweep * np.clip(-np.vecdot(between, sweep) / (np.vecdot(sweep, sweep) + 1e-3), -1, 1)[:, None]
     depth = np.linalg.norm(between, axis=1) - puppet.radii[first[pair]] - puppet.radii[second[pair]] - _GAP
+    between[puppet.is_foot[first[pair]] & puppet.is_foot[second[pair]], 2] = 0  # Feet part sideways.
     hit = depth < 0
     used, column = np.unique(pair[hit], return_inverse=True)
-    depths, points, normals = (np.zeros((len(centres), len(used), *size)) for size in ((), (3,), (3,)))
+    depths, normals = np.zeros((len(centres), len(used))), np.zeros((len(centres), len(used), 3))
     at = frame[hit], column
     depths[at], normals[at] = depth[hit], unit(between[hit])
-    points[at] = centres[frame[hit], first[pair[hit]]] + s[hit, None] * u[hit]
-    moves = puppet.moves[puppet.solid_links[first[used]]] - puppet.moves[puppet.solid_links[second[used]]]
-    return _Pushes(depths, _SOLID * (depths < 0), points, normals, moves)
+    sides = []
+    for solids, along in ((first, s[:, None] * u), (second, t[:, None] * v)):
+        points, where = np.zeros_like(normals), (frame[hit], solids[pair[hit]])
+        # A foot's rotation is fixed, so it goes only where its ankle goes.
+        points[at] = np.where(puppet.is_foot[where[1], None], origins[where], centres[where] + along[hit])
+        moves = puppet.moves[puppet.solid_links[solids[used]]]
+        sides.append(_Pushes(depths, _SOLID * (depths < 0), points, normals, moves))
+    return sides

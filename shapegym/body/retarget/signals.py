@@ -64,7 +64,7 @@ def curvature_bands(frames: int) -> np.ndarray:
 
 def cancel(steps: np.ndarray, weights: np.ndarray, fps: float) -> np.ndarray:
     """Small, smooth offsets (T, k) whose changes undo `steps` (T - 1, k) wherever `weights` (T - 1,) are near 1."""
-    stiffness = weights * 300 * (fps / 30) ** 2
+    stiffness = weights * 3000 * (fps / 30) ** 2
     bands = curvature_bands(len(steps) + 1) * (fps / 30) ** 4
     bands[0] += 0.004 + np.pad(stiffness, (0, 1)) + np.pad(stiffness, (1, 0))
     bands[1, :-1] -= stiffness

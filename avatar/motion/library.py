@@ -1,0 +1,106 @@
+"""The open motion capture that our models are trained on: what it is, where it is cached, and fetching it."""
+
+import csv
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from urllib.request import urlopen
+
+from platformdirs import user_cache_path
+from tqdm import tqdm
+
+from avatar.files import atomic_path, write_text
+
+CREDITS = """\
+CMU Graphics Lab Motion Capture Database (files named by number): mocap.cs.cmu.edu, created with funding from NSF
+  grant EIA-0196217. BVH conversion by Bruce Hahne. Free to use, but not to resell as data.
+ACCAD Open Motion Project, The Ohio State University (Female1_*, Male1_*): CC BY 3.0, as third-party copies state.
+DeepMimic, by Xue Bin Peng (humanoid3d_*): from an MIT-licensed repository.
+"""
+_MAX_BYTES = 64 * 1024**2
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A file of the library. `folder` is "skills" or "poses"; `category`, such as "walk", is model-labelled."""
+
+    folder: str
+    name: str
+    category: str
+    sha256: str
+    url: str
+
+    def path(self, root: str | os.PathLike[str] | None = None) -> Path:
+        """Where the file belongs under `root`, which defaults to `clip_folder()`."""
+        return Path(clip_folder() if root is None else root) / self.folder / self.name
+
+
+def _read_manifest() -> tuple[Clip, ...]:
+    rows = Path(__file__).with_name("clips.tsv").read_text(encoding="utf-8").splitlines()
+    return tuple(Clip(**row) for row in csv.DictReader(rows, delimiter="\t"))
+
+
+#: Every file to download, and those of them that are motions rather than ASF skeletons.
+FILES = _read_manifest()
+CLIPS = tuple(clip for clip in FILES if clip.category != "skeleton")
+
+
+def clip_folder() -> Path:
+    """The folder that holds skills/ and poses/: $AVATAR_MOTIONS, or else the user's cache. It may not exist yet."""
+    return Path(os.environ.get("AVATAR_MOTIONS") or user_cache_path("shapegym", appauthor=False) / "motions")
+
+
+def clip_paths(folder: str | None = None, root: str | os.PathLike[str] | None = None) -> dict[Clip, Path]:
+    """The downloaded clips of one `folder`, or of both. Raises FileNotFoundError if any is missing; never downloads."""
+    folders = sorted({clip.folder for clip in FILES})
+    if folder not in (None, *folders):
+        raise ValueError(f"There is no clip folder {folder!r}; choose from {', '.join(folders)}")
+    paths = {clip: clip.path(root) for clip in FILES if folder in (None, clip.folder)}
+    if missing := [path for path in paths.values() if not path.is_file()]:
+        raise FileNotFoundError(
+            f"{len(missing)} of {len(paths)} motion files are missing, such as {missing[0]}; "
+            "fetch them with: avatar motions download"
+        )
+    return {clip: path for clip, path in paths.items() if clip in CLIPS}
+
+
+def download(root: str | os.PathLike[str] | None = None, files: Sequence[Clip] = FILES, progress: bool = True) -> int:
+    """Fetch the `files` that are absent or damaged under `root`, and return how many that was.
+
+    A file appears only once its checksum is right, so an interrupted download can simply be run again.
+    """
+    root = Path(clip_folder() if root is None else root)
+    wanted = [clip for clip in files if not (clip.path(root).is_file() and _intact(clip, clip.path(root).read_bytes()))]
+    write_text(root / "CREDITS.txt", CREDITS)
+    pool = ThreadPoolExecutor(8)
+    try:
+        results = pool.map(lambda clip: _fetch(clip, clip.path(root)), wanted)
+        shown = tqdm(results, "clips", len(wanted), unit="file", disable=not (progress and wanted))
+        failures = [failure for failure in shown if failure]
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if failures:
+        raise OSError(f"{len(failures)} of {len(wanted)} files failed; run again to retry them. First: {failures[0]}")
+    return len(wanted)
+
+
+def _intact(clip: Clip, content: bytes) -> bool:
+    return hashlib.sha256(content).hexdigest() == clip.sha256
+
+
+def _fetch(clip: Clip, path: Path) -> str | None:
+    """Download one file, and return what went wrong, if anything did."""
+    try:
+        with urlopen(clip.url, timeout=20) as response:
+            content = response.read(_MAX_BYTES)
+    except (OSError, HTTPException) as error:
+        return f"{clip.url}: {error}"
+    if not _intact(clip, content):
+        return f"{clip.url}: the {len(content):,} bytes received do not have the checksum {clip.sha256[:12]}..."
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)
+    return None
