@@ -8,6 +8,8 @@ from shapegym.body.shape import BODY_SHAPES, SPLITS, BodyShape
 from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import register_task
 from shapegym.envs.wrappers import ShapeConditioning, ShapeRandomization
+from shapegym.evaluation.benchmark import evaluate
+from shapegym.evaluation.report import Report
 from shapegym.sim.state import State
 from shapegym.tasks import rewards
 from shapegym.tasks.task import Start, Task, standing_start
@@ -19,11 +21,13 @@ __all__ = [
     "SPLITS",
     "BodyShape",
     "Policy",
+    "Report",
     "ShapeConditioning",
     "ShapeRandomization",
     "Start",
     "State",
     "Task",
+    "evaluate",
     "load_policy",
     "register_task",
     "rewards",

@@ -13,7 +13,7 @@ from shapegym.tasks.location import Location
 from shapegym.tasks.reach import Reach
 from shapegym.tasks.task import Task
 
-BUILT_IN = {"getup": GetUp, "location": Location, "reach": Reach}
+BUILT_IN: dict[str, type[Task]] = {"getup": GetUp, "location": Location, "reach": Reach}
 
 
 def register_task(env_id: str, task: type[Task]) -> None:

@@ -23,7 +23,8 @@ class ShapeVecEnv(VecEnv):
         self._returns = np.zeros(episodes.count)
         self._lengths = np.zeros(episodes.count, dtype=int)
         super().__init__(episodes.count, episodes.observation_space, episodes.action_space)
-        self.metadata = {"render_modes": list(RENDER_MODES), "render_fps": episodes.decisions_a_second}
+        metadata: dict[str, Any] = {"render_modes": list(RENDER_MODES), "render_fps": episodes.decisions_a_second}
+        self.metadata = metadata
 
     def reset(self) -> np.ndarray:
         if any(self._options):

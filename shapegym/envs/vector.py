@@ -1,6 +1,5 @@
 """The Gymnasium vector view: an episode that has ended is reset by the next step."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,7 @@ class ShapeVectorEnv(VectorEnv):
             raise ValueError(f"reset_mask must be {self.num_envs} booleans, at least one of them true")
         if "shape" in options:
             self.set_shapes(resolve_shapes([options["shape"]]))
-        if isinstance(seed, Integral):
+        if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
             seed = range(int(seed), int(seed) + self.num_envs)
         if seed is not None:

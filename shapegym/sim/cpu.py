@@ -77,7 +77,7 @@ class Simulations:
     def state(self, rows: Rows = ALL) -> State:
         if isinstance(rows, slice):
             return State(*self._fields, self.all_sizes)
-        return State(*(field[rows] for field in self._fields), Sizes(*self.sizes[rows].T))  # type: ignore[call-arg]
+        return State(*(field[rows] for field in self._fields), Sizes(*self.sizes[rows].T))  # type: ignore[call-arg,arg-type]
 
     def set_bodies(self, rows: Sequence[int], bodies: Sequence[Body]) -> None:
         """Swap bodies, keeping the state."""

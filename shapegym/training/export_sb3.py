@@ -97,7 +97,7 @@ def _contract(env: vec_env.VecEnv | gym.Env) -> dict[str, Any]:
     if isinstance(env, gym.Env):
         env = vec_env.DummyVecEnv([lambda single=env: single])  # type: ignore[list-item,misc]
     # The environments may be in other processes, so read their specs, which list the wrappers.
-    specs = env.get_attr("spec") if env.has_attr("episodes") else [None]
+    specs: list[Any] = env.get_attr("spec") if env.has_attr("episodes") else [None]
     if None in specs:
         raise ValueError("env must come from shapegym.sb3.make_vec_env, or from gym.make with a shapegym task")
     kinds = [_wrapper_class(wrapper.entry_point) for spec in specs for wrapper in spec.additional_wrappers]

@@ -1,0 +1,17 @@
+"""The `shapegym` program: one module a command."""
+
+from collections.abc import Sequence
+
+from avatar.commands import dispatch
+
+COMMANDS = {
+    "demo": "watch a trained humanoid do a task on several bodies",
+    "train": "train a policy with PPO",
+    "evaluate": "measure a policy's success and motion quality on many bodies",
+    "play": "show a policy or a motion file in a window, a video or a film strip",
+    "export": "write a policy as ONNX, or a body as MJCF",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    dispatch("shapegym", COMMANDS, argv)

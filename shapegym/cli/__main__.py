@@ -1,0 +1,3 @@
+from shapegym.cli import main
+
+main()

@@ -1,0 +1,57 @@
+"""`shapegym evaluate`"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+from shapegym.body.shape import parse_shapes
+from shapegym.cli.arguments import refuse_overwriting
+from shapegym.envs.policy import load_policy
+from shapegym.evaluation.benchmark import evaluate
+from shapegym.evaluation.report import check_suffix
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Measure a policy's success and motion quality on each body, and print a table."""
+
+    policy: tyro.conf.Positional[str]
+    """A shipped policy such as reach or reach/direct, an ONNX file, or a run folder."""
+    task: str | None = None
+    """The policy's own by default. Name a task of yours as my_module:MyTask-v0."""
+    shapes: tuple[str, ...] = ("all",)
+    """LEGS,ARMS pairs and splits: all, base, corners, between, or interpolation- or extrapolation-train or -test."""
+    episodes: int = 100
+    """Episodes on each body."""
+    seed: int = 0
+    integrator: Literal["discrete", "implicitfast"] = "discrete"
+    """implicitfast runs physics at 240 Hz, to check that the policy does not rely on the training integrator."""
+    threads: int | None = None
+    """Physics threads; every core by default."""
+    output: tuple[Path, ...] = ()
+    """Files to write: everything (.json), a row an episode (.csv), heat maps (.png, .pdf, .svg)."""
+
+
+def main(args: Sequence[str], prog: str) -> None:
+    command = tyro.cli(Evaluate, args=args, prog=prog)
+    policy = load_policy(command.policy)
+    for path in command.output:
+        check_suffix(path)
+        refuse_overwriting(policy.path, path)
+    report = evaluate(
+        policy,
+        command.task,
+        shapes=parse_shapes(command.shapes),
+        episodes=command.episodes,
+        seed=command.seed,
+        progress=True,
+        integrator=command.integrator,
+        threads=command.threads,
+    )
+    print(report)
+    for path in command.output:
+        report.save(path)
+        print(f"Wrote {path}")

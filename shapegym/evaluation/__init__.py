@@ -1,0 +1,1 @@
+"""How often a policy succeeds on each body, and how naturally it moves."""

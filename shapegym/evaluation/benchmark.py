@@ -1,0 +1,62 @@
+"""The benchmark: many episodes on each of many bodies."""
+
+from collections.abc import Mapping
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from shapegym.body.anatomy import CONTROL_HZ
+from shapegym.body.shape import BODY_SHAPES, BodyShape, Shapes, resolve_shapes
+from shapegym.evaluation.quality import MotionMeter
+from shapegym.evaluation.report import Report
+from shapegym.evaluation.rollout import PolicyLike, finish_episodes, resolve_policy, start_episodes
+from shapegym.tasks.location import Location
+
+MOST_EPISODES = 10_000_000
+_MOST_AT_ONCE = 600  # beyond this, a batch's arrays leave the cache
+
+
+def evaluate(
+    policy: PolicyLike,
+    env_id: str | None = None,
+    *,
+    shapes: Shapes = BODY_SHAPES,
+    episodes: int = 100,
+    seed: int = 0,
+    progress: bool = False,
+    **options: Any,
+) -> Report:
+    """Run `episodes` episodes on each of `shapes` (a split's name, or shapes), on seeds that training cannot use.
+
+    `policy` is anything `load_policy` takes or returns, or any callable from a batch of observations to a batch of
+    actions. A plain callable sees the shape, as in `sb3.make_vec_env`, unless `conditioning=False`. Other keywords
+    are those of the vector environment; `integrator="implicitfast"` checks transfer to 240 Hz physics.
+    """
+    from tqdm import tqdm
+
+    actor, env_id = resolve_policy(policy, env_id)
+    bodies = tuple(dict.fromkeys(resolve_shapes(shapes)))
+    most = MOST_EPISODES // len(bodies)
+    if not isinstance(episodes, int | np.integer) or not 1 <= episodes <= most:
+        raise ValueError(f"episodes must be a whole number from 1 to {most}, not {episodes!r}")
+    total = len(bodies) * int(episodes)
+    parts = []
+    with tqdm(total=total, unit="episode", leave=False, disable=None if progress else True) as bar:
+        for indices in np.array_split(np.arange(total), ceil(total / _MOST_AT_ONCE)):
+            cases = [(bodies[index // episodes], index % episodes) for index in indices.tolist()]
+            batch = start_episodes(actor, env_id, cases, seed, **options)
+            meter = MotionMeter(batch.sim, walking=isinstance(batch.task, Location))
+            outcomes = finish_episodes(actor, batch, meter)
+            parts.append(vars(outcomes) | {"seconds": batch.clock / CONTROL_HZ} | meter.results())
+            bar.update(len(cases))
+    columns = {name: np.concatenate([part[name] for part in parts]).reshape(len(bodies), -1) for name in parts[0]}
+    contract = getattr(actor, "contract", None)
+    trained = None if contract is None else tuple(shape for shape in bodies if _trained_on(shape, contract))
+    return Report(env_id, int(seed), batch.integrator, bodies, columns, trained)
+
+
+def _trained_on(shape: BodyShape, contract: Mapping[str, Any]) -> bool:
+    ranges = contract.get("trained_ranges")
+    within = ranges is not None and all(low <= getattr(shape, limb) <= high for limb, (low, high) in ranges.items())
+    return within or [shape.legs, shape.arms] in (contract.get("trained_shapes") or [])

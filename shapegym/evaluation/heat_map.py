@@ -1,0 +1,62 @@
+"""A measure over the grid of leg and arm scales, as a picture."""
+
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from shapegym.body.shape import BodyShape
+from shapegym.evaluation.report import MEASURES, Report
+
+_MOST_TICKS = 13
+
+
+def draw_heat_map(axes: Axes, shapes: Sequence[BodyShape], values: Any, measure: str = "success") -> None:
+    """Draw one value a shape, with legs across and arms up. Brighter is better.
+
+    Shapes that lie on no small grid are drawn as dots.
+    """
+    title, digits, higher_is_better, limit = MEASURES[measure]
+    values = np.asarray(values, dtype=float)
+    top = 1.0 if higher_is_better else np.nanmax([*values, 2 * (limit or 1.0)])
+    scale = Normalize(0.8 if measure == "posture" else 0.0, top, clip=True)
+    colours = colormaps["viridis" if higher_is_better else "viridis_r"].with_extremes(bad="0.93")
+    legs, column = np.unique([shape.legs for shape in shapes], return_inverse=True)
+    arms, row = np.unique([shape.arms for shape in shapes], return_inverse=True)
+    axes.set(xlabel="leg scale", ylabel="arm scale", title=title)
+    if max(len(legs), len(arms)) > _MOST_TICKS or len(set(zip(row, column, strict=True))) < len(shapes):
+        axes.figure.colorbar(axes.scatter(legs[column], arms[row], c=values, cmap=colours, norm=scale), ax=axes)
+        return
+    grid = np.full((len(arms), len(legs)), np.nan)
+    grid[row, column] = values
+    axes.imshow(grid, cmap=colours, norm=scale, origin="lower", aspect="auto")
+    axes.set_xticks(range(len(legs)), [f"{each:g}" for each in legs])
+    axes.set_yticks(range(len(arms)), [f"{each:g}" for each in arms])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    for x, y, value in zip(column, row, values, strict=True):
+        if np.isfinite(value):
+            ink = "black" if colours(scale(value))[1] > 0.6 else "white"
+            shown = f"{value:.{2 if measure == 'success' else digits}f}"
+            axes.text(x, y, shown, ha="center", va="center", color=ink, fontsize=9)
+
+
+def report_figure(report: Report) -> Figure:
+    """A heat map for each measure of `report`."""
+    measures = list(report.by_body)
+    across = min(3, len(measures))
+    down = ceil(len(measures) / across)
+    figure = Figure(figsize=(4.6 * across, 3.2 * down + 0.8), layout="constrained")
+    figure.suptitle(report.summary(), fontsize=10, parse_math=False)
+    for place, measure in enumerate(measures, start=1):
+        axes = figure.add_subplot(down, across, place)
+        draw_heat_map(axes, report.shapes, report.values(measure), measure)
+        _, _, higher_is_better, limit = MEASURES[measure]
+        if limit:
+            axes.set_title(f"{axes.get_title()} (natural: at {'least' if higher_is_better else 'most'} {limit:g})")
+    return figure

@@ -1,0 +1,212 @@
+"""The results of an evaluation: a row an episode, and their summaries."""
+
+import csv
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import sqrt
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from avatar.files import atomic_path
+from shapegym.body.shape import BodyShape
+from shapegym.evaluation.captured import captured_walking_jerk
+from shapegym.evaluation.quality import mean_of_measured
+
+FORMAT_VERSION = 1
+SUFFIXES = (".json", ".csv", ".png", ".pdf", ".svg")
+_Z = 1.959964  # 95%
+
+
+class Measure(NamedTuple):
+    """A column of the per-body table. Natural motion is on the better side of `limit`."""
+
+    title: str
+    digits: int
+    higher_is_better: bool = False
+    limit: float | None = None
+
+
+MEASURES = {
+    "success": Measure("success", 3, True),
+    "walking_jerk": Measure("walking jerk", 0),
+    "jerk_ratio": Measure("jerk / captured", 2, limit=1.5),
+    "skating": Measure("skating", 3, limit=0.1),
+    "posture": Measure("posture", 3, True, limit=0.9),
+    "final_jerk": Measure("final jerk", 1, limit=40.0),
+}
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% Wilson score interval of a success rate."""
+    centre = successes + _Z**2 / 2
+    radius = _Z * sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
+    return max(0.0, (centre - radius) / (trials + _Z**2)), min(1.0, (centre + radius) / (trials + _Z**2))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """Print it for a table. It is also the sequence of its `rows`."""
+
+    env_id: str
+    seed: int
+    integrator: str
+    shapes: tuple[BodyShape, ...]
+    columns: dict[str, np.ndarray]  # (shapes, episodes) each; NaN where an episode had nothing to measure
+    trained_shapes: tuple[BodyShape, ...] | None  # those of `shapes` the policy trained on; None if it does not say
+
+    @property
+    def episodes(self) -> int:
+        """Episodes a body."""
+        return self.columns["success"].shape[1]
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """A dictionary an episode, with None for what could not be measured. `pandas.DataFrame` takes the list."""
+        values = {name: _plain(column) for name, column in self.columns.items()}
+        return [
+            {"legs": shape.legs, "arms": shape.arms, "episode": episode}
+            | {name: column[body][episode] for name, column in values.items()}
+            for body, shape in enumerate(self.shapes)
+            for episode in range(self.episodes)
+        ]
+
+    def __len__(self) -> int:
+        return self.columns["success"].size
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self.rows)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self.rows[index]
+
+    @cached_property
+    def by_body(self) -> dict[str, np.ndarray]:
+        """Each of `MEASURES` that the task has, as the mean over each body's episodes: (shapes,)."""
+        means = {name: mean_of_measured(column.astype(float), axis=1) for name, column in self.columns.items()}
+        if "walking_jerk" in means:
+            means["jerk_ratio"] = means["walking_jerk"] / [captured_walking_jerk(shape) for shape in self.shapes]
+        return {name: means[name] for name in MEASURES if name in means}
+
+    @property
+    def success(self) -> float:
+        """The share of all episodes that succeeded."""
+        return float(self.columns["success"].mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of `success`."""
+        return wilson_interval(int(self.columns["success"].sum()), len(self))
+
+    def mean(self, measure: str = "success") -> float:
+        """A measure's mean over bodies."""
+        return float(mean_of_measured(self.values(measure)))
+
+    def worst(self, measure: str = "success") -> tuple[BodyShape, float]:
+        """The body that is worst by a measure, and its value."""
+        values = self.values(measure)
+        badness = -values if MEASURES[measure].higher_is_better else values
+        body = int(np.nan_to_num(badness, nan=-np.inf).argmax())
+        return self.shapes[body], float(values[body])
+
+    def values(self, measure: str) -> np.ndarray:
+        if measure not in self.by_body:
+            raise ValueError(f"{self.env_id} has no measure {measure!r}; choose from {', '.join(self.by_body)}")
+        return self.by_body[measure]
+
+    def natural(self, measure: str) -> np.ndarray:
+        """(shapes,) whether each body is within the measure's limit for natural motion."""
+        values, (_, _, higher_is_better, limit) = self.values(measure), MEASURES[measure]
+        if limit is None:
+            raise ValueError(f"{measure} has no limit")
+        return values >= limit if higher_is_better else values <= limit
+
+    def summary(self) -> str:
+        """The headline figures, in a few lines."""
+        (low, high), (shape, value) = self.interval, self.worst()
+        counts = {name: int(self.columns[name].sum()) for name in ("fell", "diverged")}
+        lines = [
+            f"{self.env_id}: {len(self.shapes)} x {self.episodes} episodes, seed {self.seed}, {self.integrator}",
+            f"success {self.success:.3f} (95% interval {low:.3f} to {high:.3f}); worst body {value:.3f} ({shape});"
+            f" {counts['fell']} fell, {counts['diverged']} diverged",
+        ]
+        if self.trained_shapes is None:
+            lines.append("The policy does not say which bodies it trained on.")
+        else:
+            lines.append(f"The policy trained on {len(self.trained_shapes)} of these {len(self.shapes)} bodies.")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def __str__(self) -> str:
+        """A line a body, then the summary. Jerk is in m/s^3 and skating in m/s."""
+        trained = set(self.trained_shapes or ())
+        labels = [f"{shape}{' *' * (shape in trained)}" for shape in self.shapes]
+        table = [["body (* trained on)" if trained else "body", *labels, "mean", "worst", "natural", "bodies within"]]
+        for name, values in self.by_body.items():
+            title, digits, higher_is_better, limit = MEASURES[name]
+            numbers = (*values, self.mean(name), self.worst(name)[1])
+            cells = ["-" if np.isnan(number) else f"{number:.{digits}f}" for number in numbers]
+            bound = f"{'>=' if higher_is_better else '<='} {limit:g}" if limit else ""
+            table.append([title, *cells, bound, f"{self.natural(name).sum()}/{len(values)}" if limit else ""])
+        widths = [max(map(len, column)) for column in table]
+        lines = [
+            "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+            for label, *cells in zip(*table, strict=True)
+        ]
+        return "\n".join([*lines[:-4], "", *lines[-4:], "", self.summary()])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as JSON types."""
+        values = {name: _plain(column) for name, column in self.by_body.items()}
+        worst = {name: self.worst(name) for name in values}
+        trained = self.trained_shapes
+        return {
+            "format_version": FORMAT_VERSION,
+            "env_id": self.env_id,
+            "seed": self.seed,
+            "integrator": self.integrator,
+            "episodes_per_body": self.episodes,
+            "success": self.success,
+            "interval": list(self.interval),
+            "mean": {name: _plain(self.mean(name)) for name in values},
+            "worst": {name: {"legs": s.legs, "arms": s.arms, "value": _plain(v)} for name, (s, v) in worst.items()},
+            "bodies": [
+                {"legs": shape.legs, "arms": shape.arms, "trained_on": None if trained is None else shape in trained}
+                | {name: column[body] for name, column in values.items()}
+                for body, shape in enumerate(self.shapes)
+            ],
+            "episodes": self.rows,
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything (.json), the rows (.csv), or heat maps (.png, .pdf or .svg)."""
+        suffix = check_suffix(path)
+        with atomic_path(path) as scratch:
+            if suffix == ".json":
+                scratch.write_text(json.dumps(self.to_dict(), allow_nan=False) + "\n", encoding="utf-8")
+            elif suffix == ".csv":
+                with scratch.open("w", newline="", encoding="utf-8") as file:
+                    writer = csv.DictWriter(file, list(self.rows[0]))
+                    writer.writeheader()
+                    writer.writerows(self.rows)
+            else:
+                from shapegym.evaluation.heat_map import report_figure
+
+                report_figure(self).savefig(scratch, dpi=120)
+
+
+def check_suffix(path: str | os.PathLike[str]) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix not in SUFFIXES:
+        raise ValueError(f"A report is saved as {', '.join(SUFFIXES)}, not as {Path(path).name}")
+    return suffix
+
+
+def _plain(values: np.ndarray | float) -> Any:
+    return np.where(np.isnan(values), np.array(None), values).tolist()

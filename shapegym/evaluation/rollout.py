@@ -1,0 +1,88 @@
+"""Running a policy through numbered episodes that training never sees."""
+
+import os
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shapegym.body.shape import BodyShape
+from shapegym.envs.episodes import Episodes
+from shapegym.envs.policy import load_policy
+from shapegym.envs.registry import resolve_id, task_of
+from shapegym.sim.cpu import ALL, Rows
+
+Actor = Callable[[np.ndarray], Any]
+PolicyLike = Actor | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """How n episodes ended; (n,) each."""
+
+    success: np.ndarray
+    fell: np.ndarray
+    diverged: np.ndarray
+    total_reward: np.ndarray
+
+
+def resolve_policy(policy: PolicyLike, env_id: str | None) -> tuple[Actor, str]:
+    """The callable that `policy` is or names, and the registered id of its task."""
+    actor = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy
+    if not callable(actor):
+        raise ValueError(
+            f"A policy is a callable, a name or a file, not a {type(actor).__name__};"
+            " for a stable-baselines3 model, write a file with shapegym.sb3.export_policy"
+        )
+    env_id = env_id or getattr(actor, "env_id", None)
+    if env_id is None:
+        raise ValueError("This policy does not say which task it is for: pass env_id, such as 'ShapeReach-v0'")
+    return actor, resolve_id(env_id)
+
+
+def start_episodes(
+    policy: Actor, env_id: str, cases: Sequence[tuple[BodyShape, int]], seed: int, **options: Any
+) -> Episodes:
+    """A batch with one row for each (shape, episode number), reset, that observes and acts as `policy` expects."""
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
+    options = {"conditioning": True, **getattr(policy, "env_options", {}), **options}
+    shapes = [shape for shape, _ in cases]
+    batch = Episodes(task_of(env_id), len(cases), shapes=shapes, weights=None, ranges=None, randomize=False, **options)
+    contract = getattr(policy, "contract", None)
+    if contract and list(contract["observation_layout"].items()) != list(batch.observation_layout.items()):
+        raise ValueError(f"This policy was trained on {contract['env_id']}, whose observations are not {env_id}'s")
+    # Training's streams come from plain integers, which have no spawn key. An episode depends on nothing but its
+    # seed, shape and number, so it is the same in every selection of bodies.
+    keys = [(zlib.crc32(str(shape).encode()), number) for shape, number in cases]
+    batch.generators = [np.random.default_rng(np.random.SeedSequence(int(seed), spawn_key=key)) for key in keys]
+    batch.reset()
+    return batch
+
+
+def finish_episodes(policy: Actor, batch: Episodes, watch: Callable[[Rows], None]) -> Outcomes:
+    """Run every episode to its end. `watch` is told which rows moved after each 30 Hz step."""
+    success, fell, diverged = np.zeros((3, batch.count), dtype=np.bool_)
+    total_reward = np.zeros(batch.count)
+    running, observation = np.arange(batch.count), batch.observe(batch.sim.state())
+    while len(running):
+        rows = ALL if len(running) == batch.count else running
+        step = batch.act(_actions(policy, observation, batch), rows, watch)
+        total_reward[rows] += step.reward
+        success[rows], diverged[rows], fell[rows] = step.success, step.diverged, step.terminated & ~step.diverged
+        going = ~(step.terminated | step.truncated)
+        running, observation = running[going], step.observation[going]
+    return Outcomes(success, fell, diverged, total_reward)
+
+
+def _actions(policy: Actor, observation: np.ndarray, batch: Episodes) -> np.ndarray:
+    try:
+        actions = np.asarray(policy(observation))
+        # One action for a whole batch comes from a callable that handles one observation at a time.
+        return np.array([policy(row) for row in observation]) if actions.ndim == 1 else actions
+    except Exception as error:
+        hint = "that ends with the shape; conditioning=False omits it" if batch.conditioning else "without the shape"
+        error.add_note(f"The policy was given a batch of observations of shape {observation.shape} {hint}.")
+        raise
