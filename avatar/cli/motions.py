@@ -131,7 +131,7 @@ class Download:
     def run(self) -> None:
         folder = self.folder or library.clip_folder()
         print(library.CREDITS)
-        fetched = library.download(folder, library.FILES)
+        fetched = library.download(folder)
         print(f"{len(library.FILES)} files are in {folder}; {fetched} of them were fetched now.")
 
 

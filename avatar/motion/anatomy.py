@@ -57,10 +57,10 @@ class _Tree:
     def hinted(self, node: int, joint: str) -> bool:
         return bool(re.search(_HINTS[joint], self.plain[node])) and not re.search("twist|roll", self.plain[node])
 
-    def chain(self, node: int) -> list[int]:
-        """The longest way from a node down to a tip."""
+    def chain(self, node: int, most: float = np.inf) -> list[int]:
+        """The longest way from a node down to a tip, leaving out branches longer than `most`."""
         nodes = [node]
-        while below := self.children[nodes[-1]]:
+        while below := [child for child in self.children[nodes[-1]] if self.reach[child] + self.length[child] <= most]:
             nodes.append(max(below, key=lambda child: self.reach[child] + self.length[child]))
         return nodes
 
@@ -85,6 +85,8 @@ def identify(nodes: Sequence[Node], positions: np.ndarray, joint_map: Mapping[st
     given = _look_up(nodes, joint_map or {})
     limbs = [f"{side}_{joint}" for joints in LIMB_JOINTS.values() for joint in joints for side in SIDES]
     found = {} if set(limbs) <= set(given) else _find_limbs(tree)
+    if not given and _on_all_fours(tree, found):
+        raise ValueError("skeleton: not a humanoid: it has a long back and goes on four legs")
     found |= given
     for side in SIDES:
         for joints in LIMB_JOINTS.values():
@@ -141,6 +143,19 @@ def _fit_limb(tree: _Tree, chain: list[int], kind: str) -> tuple[float, tuple[in
     return best
 
 
+def _fit_pair(tree: _Tree, pair: tuple[list[int], list[int]], kind: str) -> list[tuple[float, tuple[int, ...]]]:
+    """Fit both limbs. A prop makes one chain too long, so the better fit stands for both where their bones agree."""
+    fits = [_fit_limb(tree, chain, kind) for chain in pair]
+    better = int(fits[1][0] < fits[0][0])
+    (cost, joints), own, other = fits[better], pair[better], pair[1 - better]
+    places = [own.index(node) for node in joints]
+    if places and places[-1] < len(other):
+        lengths = [[tree.length[node] for node in chain[1 : places[-1] + 1]] for chain in pair]
+        if np.allclose(*lengths, rtol=0.2):
+            fits[1 - better] = cost, tuple(other[place] for place in places)
+    return fits
+
+
 def _limb_pairs(tree: _Tree) -> list[tuple[list[int], list[int]]]:
     """Pairs of sibling chains that mirror each other and could be limbs, the likeliest first."""
     scored = []
@@ -149,7 +164,7 @@ def _limb_pairs(tree: _Tree) -> list[tuple[list[int], list[int]]]:
         chains = [chain for chain in map(tree.chain, sorted(longest)) if len(chain) >= 3]
         for a, b in combinations(chains, 2):
             bones = [np.array([tree.length[node] for node in chain[1:]]) for chain in (a, b)]
-            shared = min(map(len, bones))
+            shared = max(min(map(len, bones)) - 1, 2)  # The last bone may be a prop.
             size = min(bones[0].sum(), bones[1].sum())
             if size <= 0 or np.sort(bones[0])[-2] < 0.1 * size:
                 continue
@@ -172,7 +187,7 @@ def _find_limbs(tree: _Tree) -> dict[str, int]:
         # Skeletons are rooted at the hips, so the legs fork nearer to the root.
         depth = [tree.distance(tree.fork(starts[0], starts[2]), way[-2]) for way in ways[::2]]
         limbs = dict(zip(LIMB_JOINTS, (first, second) if depth[0] <= depth[1] else (second, first), strict=True))
-        fits = {kind: [_fit_limb(tree, chain, kind) for chain in pair] for kind, pair in limbs.items()}
+        fits = {kind: _fit_pair(tree, pair, kind) for kind, pair in limbs.items()}
         if max(cost for pair in fits.values() for cost, _ in pair) < 25:
             return _assign_sides(tree, {kind: [joints for _, joints in pair] for kind, pair in fits.items()})
     joints = sum(bool(node.name) for node in tree.nodes)
@@ -200,6 +215,14 @@ def _assign_sides(tree: _Tree, limbs: dict[str, list[tuple[int, ...]]]) -> dict[
     return labelled()
 
 
+def _on_all_fours(tree: _Tree, found: Mapping[str, int]) -> bool:
+    """Whether the back is longer than the legs, as no human's is, and the limbs stand at right angles to it."""
+    hip, knee, ankle, shoulder, _, wrist = (found[f"left_{j}"] for joints in LIMB_JOINTS.values() for j in joints)
+    back, leg, arm = tree.direction(hip, shoulder), tree.direction(hip, ankle), tree.direction(shoulder, wrist)
+    long_back = tree.distance(hip, shoulder) > 0.9 * (tree.distance(hip, knee) + tree.distance(knee, ankle))
+    return long_back and np.vecdot(leg, back).mean() > -0.6 and np.vecdot(leg, arm).mean() > 0.5
+
+
 def _handedness(tree: _Tree, found: Mapping[str, int]) -> float:
     """About 1 if knees bend backwards and toes point forwards with the left side where `found` has it, else -1."""
     left, evidence = tree.direction(found["right_hip"], found["left_hip"]), 0.0
@@ -217,7 +240,7 @@ def _find_ends(tree: _Tree, found: Mapping[str, int]) -> dict[str, int]:
         for end, middle, last in (("foot", "knee", "ankle"), ("hand", "elbow", "wrist")):
             node = found[f"{side}_{last}"]
             usual = 0.35 * tree.distance(found[f"{side}_{middle}"], node)
-            beyond = [other for other in tree.chain(node)[1:] if tree.distance(node, other) > 0.1 * usual]
+            beyond = [other for other in tree.chain(node, 3.5 * usual)[1:] if tree.distance(node, other) > 0.1 * usual]
             if beyond:
                 misses = [abs(np.log(tree.distance(node, other) / usual)) for other in beyond]
                 ends[f"{side}_{end}"] = beyond[int(np.argmin(np.add(misses, 0.3 * np.arange(len(beyond)))))]

@@ -65,21 +65,21 @@ def clip_paths(folder: str | None = None, root: str | os.PathLike[str] | None = 
             f"{len(missing)} of {len(paths)} motion files are missing, such as {missing[0]}; "
             "fetch them with: avatar motions download"
         )
-    return {clip: path for clip, path in paths.items() if clip in CLIPS}
+    return {clip: path for clip, path in paths.items() if clip.category != "skeleton"}
 
 
-def download(root: str | os.PathLike[str] | None = None, files: Sequence[Clip] = FILES, progress: bool = True) -> int:
-    """Fetch the `files` that are absent or damaged under `root`, and return how many that was.
+def download(root: str | os.PathLike[str] | None = None, files: Sequence[Clip] | None = None) -> int:
+    """Fetch the `files` (by default, all) that are absent or damaged under `root`, and return how many that was.
 
     A file appears only once its checksum is right, so an interrupted download can simply be run again.
     """
-    root = Path(clip_folder() if root is None else root)
+    root, files = Path(clip_folder() if root is None else root), FILES if files is None else files
     wanted = [clip for clip in files if not (clip.path(root).is_file() and _intact(clip, clip.path(root).read_bytes()))]
     write_text(root / "CREDITS.txt", CREDITS)
     pool = ThreadPoolExecutor(8)
     try:
         results = pool.map(lambda clip: _fetch(clip, clip.path(root)), wanted)
-        shown = tqdm(results, "clips", len(wanted), unit="file", disable=not (progress and wanted))
+        shown = tqdm(results, "clips", len(wanted), unit="file", disable=not wanted)
         failures = [failure for failure in shown if failure]
     finally:
         pool.shutdown(cancel_futures=True)

@@ -102,9 +102,12 @@ def sample_frames(frames: int, most: int) -> np.ndarray:
 
 def count_calibration_frames(joints: np.ndarray) -> int:
     """How many leading frames of `joints` (n, J, 3), in leg lengths, are a pose that the movement jumps away from."""
-    steps = np.linalg.norm(np.diff(joints, axis=0), axis=-1).mean(axis=1)
+    steps = np.linalg.norm(np.diff(joints, axis=0), axis=-1).max(axis=1)
+    # How far each frame is from where the next two say that it should be.
+    surprises = np.linalg.norm(np.diff(joints, 2, axis=0), axis=-1).mean(axis=1)
     held = int(np.argmax(steps > 1e-6)) if len(steps) else 0
-    for last in reversed(range(held, min(held + 3, len(steps) - 2))):
-        if steps[last] > max(0.02, 6 * np.median(steps[last + 1 : last + 6]), 3 * steps[last + 1]):
+    for last in reversed(range(held, min(held + 3, len(surprises) - 1))):
+        usual = np.median(surprises[last + 1 : last + 6])
+        if surprises[last] > max(0.02, 5 * usual) and steps[last] > 2 * steps[last + 1]:
             return last + 1
     return 0

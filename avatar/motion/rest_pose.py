@@ -124,8 +124,10 @@ def find_frames(samples: Samples, standing: np.ndarray | None) -> dict[str, np.n
             guess = inherited(last, middle)
             if kind == "leg":
                 frames[last] = _foot_frame(samples, last, tip, guess, standing)
+            elif tip in samples.positions:
+                frames[last] = along(last, tip, axis, sign, guess)
             else:
-                frames[last] = along(last, tip, axis, sign, guess) if tip in samples.positions else frames[middle]
+                frames[last] = frame_from(0, guess[:, 0], 2, guess[:, 2])
             if standing is not None:
                 twisted = _face_hinge(samples, (upper, middle, last), frames[upper], axis, -sign, 50)
                 frames[upper], frames[middle] = twisted, frames[middle] @ frames[upper].T @ twisted
@@ -133,18 +135,19 @@ def find_frames(samples: Samples, standing: np.ndarray | None) -> dict[str, np.n
 
 
 def _straighten_trunk(
-    samples: Samples, frames: Mapping[str, np.ndarray], chest: str, with_neck: bool
+    samples: Samples, frames: Mapping[str, np.ndarray], chest: str, own_axes: bool
 ) -> dict[str, np.ndarray]:
     """Frames in which a body held straight has a straight back. Marker placement tilts some pelvises by 25 degrees."""
     trunk = unit(samples.centre("shoulder") - samples.centre("hip"))
     straight = np.vecdot(trunk, unit(samples.centre("hip") - samples.centre("knee"))) > 0.95
     straight &= np.vecdot(trunk, unit(samples.centre("hip") - samples.centre("ankle"))) > 0.97
-    corrected = {}
-    for joint in ("pelvis", "spine1", "spine2", "spine3", *["neck"] * with_neck) if straight.sum() >= 5 else ():
+    # Bones with axes of their own follow the spine's curves, so there even a small lean is no posture.
+    corrected, allowed = {}, 0.0 if own_axes else _POSTURE
+    for joint in ("pelvis", "spine1", "spine2", "spine3", *["neck"] * own_axes) if straight.mean() > 0.02 else ():
         if joint in frames:
             _, up, forward = (rotate(samples.rotations[joint].mT, trunk)[straight] @ frames[joint]).T
             pitch = np.median(np.arctan2(forward, up))
-            tilt = axis_angle_to_matrix(X * (pitch - np.clip(pitch, -_POSTURE, _POSTURE)))
+            tilt = axis_angle_to_matrix(X * (pitch - np.clip(pitch, -allowed, allowed)))
             carried = [f"{side}_collar" for side in SIDES if joint == chest and f"{side}_collar" in frames]
             corrected |= {name: frames[name] @ tilt for name in (joint, *carried)}
     return corrected
