@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -65,7 +65,7 @@ class Episodes:
         integrator: str = "discrete",
         threads: int | None = None,
     ) -> None:
-        if not isinstance(count, Integral) or count < 1:
+        if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"The number of environments must be a whole number from 1 up, not {count!r}")
         self.task = task() if isinstance(task, type) else task
         self.count = count
@@ -80,8 +80,8 @@ class Episodes:
         self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
         self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn
         self._has_goal = False
-        # A training aid: an upward pull on each torso, as a share of body weight, from that row's next reset.
-        self.lift = np.zeros(count)
+        # A training aid: an upward pull on the torsos of these shapes, as a share of body weight, from their next reset.
+        self.lift: Mapping[BodyShape, float] = {}
         self._held = np.zeros(count, dtype=int)  # consecutive steps on which the goal condition held
         self._running = np.zeros(count, dtype=bool)
         self._weights = np.array(list(self.reward_weights.values()))
@@ -142,7 +142,9 @@ class Episodes:
         self.sim.place(ids, start.qpos)
         if start.drop:
             self.sim.drop(ids)
-        self.sim.external_force[ids, TORSO, 2] = self.lift[ids] * body.mass * _GRAVITY
+        if self.lift:
+            lift = [self.lift.get(self.shape(row), 0.0) for row in ids]
+            self.sim.external_force[ids, TORSO, 2] = lift * body.mass * _GRAVITY
         self.clock[ids] = self._held[ids] = 0
         self._running[ids] = True
         return self.observe(self.sim.state(rows))
@@ -185,7 +187,8 @@ class Episodes:
             raise gym.error.ResetNeeded("Call reset() before step(), and again after an episode has ended")
         values = np.asarray(actions, dtype=float)
         if values.shape != (len(running), width):
-            given, wanted = values.shape, (len(running), width)
+            given = values.shape
+            wanted: tuple[int, ...] = (len(running), width)
             if self.count == 1 and given[:1] == (1,):
                 given, wanted = given[1:], wanted[1:]
             raise ValueError(f"The action has shape {given}, but must have shape {wanted}")
@@ -207,6 +210,10 @@ class Episodes:
     def goal(self, row: int) -> np.ndarray | None:
         """A copy of the goal's world position, (3,), for tasks that have one."""
         return self.sim.goal[row].copy() if self._has_goal else None
+
+    def holding(self, rows: Rows = ALL) -> np.ndarray:
+        """(n,) whether the goal condition held on the last step."""
+        return self._held[rows] > 0
 
     def final_info(self, row: int, transition: Transition) -> dict[str, Any]:
         """What `info` adds on the last step of `row`'s episode, given a `transition` of the whole batch."""

@@ -32,8 +32,10 @@ class Screen:
             from shapegym.sim.display import Display
 
             self._display = Display(self._mode, *self._size)
-        sim = self._episodes.sim
-        return self._display.draw(sim.bodies[row].shape, sim.qpos[row], self._episodes.goal(row))
+        episodes = self._episodes
+        return self._display.draw(
+            episodes.shape(row), episodes.sim.qpos[row], episodes.goal(row), episodes.holding()[row]
+        )
 
     def draw_batch(self) -> list[np.ndarray | None]:
         shown = 1 if self._mode == "human" else min(self._episodes.count, MOST_SHOWN)

@@ -23,7 +23,7 @@ class Network:
         self._open()
         metadata = self._session.get_modelmeta().custom_metadata_map
         if METADATA_KEY not in metadata:
-            raise ValueError(f"{self.path} does not say what it observes; write it with `shapegym export`")
+            raise ValueError(f"{self.path} does not say what it observes; use shapegym.sb3.export_policy")
         self.contract: dict[str, Any] = json.loads(metadata[METADATA_KEY])
         version = self.contract.get("format_version")
         if version != FORMAT_VERSION:

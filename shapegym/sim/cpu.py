@@ -94,6 +94,16 @@ class Simulations:
         self.target[rows] = self.previous_target[rows] = qpos[:, 7:]
         self.batch.forward(rows, _CURRENT)
 
+    def carry(self, rows: np.ndarray, ground_position: np.ndarray, yaw: np.ndarray) -> None:
+        """Move the pelvises over (n, 2) points and turn the bodies by `yaw` (n,), without disturbing their motion."""
+        w, x, y, z = self.qpos[rows, 3:7].T
+        cos, sin = np.cos(yaw / 2), np.sin(yaw / 2)
+        self.qpos[rows, :2] = ground_position
+        self.qpos[rows, 3:7] = np.stack([cos * w - sin * z, cos * x - sin * y, cos * y + sin * x, cos * z + sin * w], 1)
+        velocity = (self.qvel[rows, 0] + 1j * self.qvel[rows, 1]) * np.exp(1j * yaw)
+        self.qvel[rows, 0], self.qvel[rows, 1] = velocity.real, velocity.imag
+        self.batch.forward(rows, _CURRENT)
+
     def drop(self, rows: np.ndarray) -> None:
         """Let the bodies fall from just above the ground until they are at rest."""
         self.qpos[rows, 2] -= self._lowest_points(rows)

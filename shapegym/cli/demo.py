@@ -1,0 +1,31 @@
+"""`shapegym demo`"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from shapegym.cli.play import Play, play
+from shapegym.sim.opengl import has_screen
+
+_BODIES = ("0.5,0.75", "0.75,1.5", "1,1", "1.5,0.5", "2,1.25")
+_VIDEO = Path("shapegym-demo.mp4")
+
+
+@dataclass(frozen=True)
+class Demo:
+    """Watch one trained policy drive five very different bodies."""
+
+    policy: tyro.conf.Positional[str] = "reach"
+    """reach, location, getup, or any other policy."""
+    output: Path | None = None
+    """A video to write instead of opening a window. Without a screen it is shapegym-demo.mp4."""
+    seed: int = 0
+
+
+def main(args: Sequence[str], prog: str) -> None:
+    command = tyro.cli(Demo, args=args, prog=prog)
+    output = command.output or (None if has_screen() else _VIDEO)
+    print(f"Rendering {output}" if output else "Drag to orbit, scroll to zoom, Escape to quit")
+    play(Play(command.policy, output, _BODIES, seed=command.seed))

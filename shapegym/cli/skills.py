@@ -1,0 +1,71 @@
+"""`shapegym skills`"""
+
+import argparse
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import tyro
+
+from avatar.extras import require_extra
+from shapegym.policies.skills import skills_folder
+from shapegym.training.skills.recipe import SkillRecipe
+
+_OUT = Path("runs/skills")
+
+
+@dataclass(frozen=True)
+class Train:
+    """Train a skill embedding: a tracker of the clips, then an encoder and decoder that imitate it."""
+
+    recipe: tyro.conf.OmitArgPrefixes[SkillRecipe]
+    out: Path = _OUT
+    """The run's folder. Pass it as `skills` once it holds decoder.onnx."""
+    start: str | None = None
+    """Fine-tune this embedding (universal, or a run's folder) instead of starting from scratch."""
+    resume: bool = False
+    """Continue the run in that folder, with its settings unless others are given."""
+    minutes: float = float("inf")
+    """Stop after this long, even if samples are left."""
+    checkpoint_seconds: float = 60.0
+    workers: int = max(1, (os.cpu_count() or 1) - 1)
+    """Processes that simulate, beside the one that learns."""
+    device: str = "cpu"
+    """Where the networks learn: cpu or cuda."""
+
+
+def _train(args: list[str], prog: str) -> None:
+    require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors")
+    from shapegym.training.checkpoint import read_record
+    from shapegym.training.skills.run import WEIGHTS_FILE, latest_state, train_skills
+
+    # The defaults depend on the run being resumed or fine-tuned, so those are read first.
+    early = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
+    early.add_argument("--out", type=Path, default=_OUT)
+    early.add_argument("--start", type=skills_folder)
+    early.add_argument("--resume", action="store_true")
+    known = early.parse_known_args(args)[0]
+    recipe = SkillRecipe()
+    if known.resume:
+        recipe = SkillRecipe(**read_record(latest_state(known.out))["recipe"])
+    elif known.start:
+        recipe = SkillRecipe(**read_record(known.start / WEIGHTS_FILE)["recipe"])
+        recipe = replace(recipe, tracker_samples=10_000_000, student_samples=4_000_000, noise=0.08, lift=0.0, kl=0.02)
+    options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe))
+    if options.workers < 1:
+        raise ValueError(f"workers must be at least 1, not {options.workers}")
+    train_skills(
+        options.recipe,
+        options.out,
+        start=known.start,
+        resume=options.resume,
+        minutes=options.minutes,
+        checkpoint_seconds=options.checkpoint_seconds,
+        workers=options.workers,
+        device=options.device,
+    )
+    print(f"Saved {options.out}")
+
+
+def main(args: list[str], prog: str) -> None:
+    _train(args[1:], f"{prog} train")

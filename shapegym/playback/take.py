@@ -1,0 +1,107 @@
+"""A take is one body's movement, recorded so that it can be shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import ceil, sqrt
+
+import mujoco
+import numpy as np
+
+from avatar.motion import Motion
+from shapegym.body.anatomy import CONTROL_HZ
+from shapegym.body.model import build_body
+from shapegym.body.shape import BodyShape
+from shapegym.evaluation.rollout import PolicyLike, finish_episodes, resolve_policy, start_episodes
+from shapegym.sim.cpu import Rows
+from shapegym.sim.scene import Figure
+
+_MOST_ABREAST = 7
+
+
+@dataclass(frozen=True)
+class Take:
+    shape: BodyShape
+    qpos: np.ndarray  # (T, 35) at 30 Hz
+    goal: np.ndarray | None = None  # (3,)
+    reached: np.ndarray | None = None  # (T,) whether the goal condition held
+    outcome: str = ""
+
+    def figure(self, frame: int, colour: int = 0) -> Figure:
+        """The body at `frame`, or as it ended."""
+        frame = min(frame, len(self.qpos) - 1)
+        reached = self.reached is not None and bool(self.reached[frame])
+        return Figure(self.shape, self.qpos[frame], self.goal, reached, colour)
+
+    def moved(self, turn: float, x: float = 0.0, y: float = 0.0) -> "Take":
+        """The same take, turned by `turn` radians about the vertical through the origin and then shifted."""
+        cos, sin = np.cos(turn), np.sin(turn)
+        rotation, shift = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]), np.array([x, y, 0])
+        qpos = self.qpos.copy()
+        qpos[:, :3] = qpos[:, :3] @ rotation + shift
+        for before, after in zip(self.qpos, qpos, strict=True):
+            mujoco.mju_mulQuat(after[3:7], [np.cos(turn / 2), 0, 0, np.sin(turn / 2)], before[3:7])
+        return replace(self, qpos=qpos, goal=None if self.goal is None else self.goal @ rotation + shift)
+
+    def along_x(self) -> "Take":
+        """Turned so that a goal on the ground lies along +X."""
+        return self if self.goal is None or self.goal[2] > 0 else self.moved(-np.arctan2(self.goal[1], self.goal[0]))
+
+
+def record(
+    policy: PolicyLike,
+    shapes: Sequence[BodyShape],
+    env_id: str | None = None,
+    *,
+    seed: int = 0,
+    episode: int = 0,
+    **options: object,
+) -> list[Take]:
+    """One episode on each shape, with the start and goal that `evaluate` gives that seed and episode number."""
+    if episode < 0:
+        raise ValueError(f"Episodes are numbered from 0, not {episode}")
+    actor, env_id = resolve_policy(policy, env_id)
+    batch = start_episodes(actor, env_id, [(shape, episode) for shape in shapes], seed, **options)
+    qpos = np.empty((batch.count, batch.length + 1, batch.sim.qpos.shape[1]))
+    reached = np.zeros(qpos.shape[:2], dtype=bool)
+    qpos[:, 0] = batch.sim.qpos
+
+    def watch(rows: Rows) -> None:
+        where = np.arange(batch.count)[rows], batch.clock[rows]
+        qpos[where], reached[where] = batch.sim.qpos[rows], batch.holding(rows)
+
+    ends = finish_episodes(actor, batch, watch)
+    outcomes = np.select([ends.success, ends.fell, ends.diverged], ["succeeded", "fell", "diverged"], "failed")
+    return [
+        Take(shape, qpos[row, :frames], batch.goal(row), reached[row, :frames], str(outcomes[row]))
+        for row, (shape, frames) in enumerate(zip(shapes, batch.clock + 1, strict=True))
+    ]
+
+
+def perform(motion: Motion, shapes: Sequence[BodyShape]) -> list[Take]:
+    """`motion` retargeted to each shape, without physics."""
+    from shapegym.body.retarget import Retargeter
+
+    retargeter = Retargeter(motion)
+    return [Take(shape, retargeter(shape)) for shape in shapes]
+
+
+def side_by_side(takes: Sequence[Take]) -> list[Take]:
+    """The takes on one floor: abreast along Y, in several ranks if there are many, and all heading along +X."""
+    if len(takes) == 1:
+        return list(takes)
+    abreast = len(takes) if len(takes) <= _MOST_ABREAST else ceil(sqrt(1.4 * len(takes)))
+    spacing = 1.1 + 0.55 * max(build_body(take.shape).sizes.pelvis_height for take in takes)
+    places = (divmod(index, abreast) for index in range(len(takes)))
+    return [
+        take.along_x().moved(0.0, -1.6 * spacing * rank, spacing * (file + rank % 2 / 2))
+        for take, (rank, file) in zip(takes, places, strict=True)
+    ]
+
+
+def frame_range(takes: Sequence[Take], start: float = 0.0, stop: float | None = None) -> range:
+    """The frames from `start` to `stop` seconds, or to the end of the longest take."""
+    last = max(len(take.qpos) for take in takes) - 1
+    end = last / CONTROL_HZ
+    if not 0 <= start <= end or not (stop is None or start < stop):
+        raise ValueError(f"start must be from 0 to {end:.2f} s and before stop, but they are {start} and {stop}")
+    return range(round(start * CONTROL_HZ), 1 + (last if stop is None else round(min(stop, end) * CONTROL_HZ)))

@@ -1,0 +1,70 @@
+"""Pictures of bodies, as arrays or in a window."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from shapegym.body.shape import BodyShape
+from shapegym.sim.opengl import Window, offscreen_context
+from shapegym.sim.scene import Figure, Stage, View
+
+LARGEST_SIDE = 8192
+
+
+class Display:
+    """`mode` is "rgb_array" or "human", which opens a window and draws no faster than real time."""
+
+    def __init__(self, mode: str, width: int = 640, height: int = 480, view: View | None = None) -> None:
+        if not all(isinstance(side, int | np.integer) and 16 <= side <= LARGEST_SIDE for side in (width, height)):
+            raise ValueError(f"A picture's sides must be 16 to {LARGEST_SIDE} pixels, not {width!r} x {height!r}")
+        self.view = view or View()
+        self._stage, self._viewport = Stage(width, height), mujoco.MjrRect(0, 0, width, height)
+        self._window = Window(width, height, True, self.view.orbit, self.view.scroll) if mode == "human" else None
+        self._gl = self._window or offscreen_context(width, height)
+        self._context = mujoco.MjrContext(self._stage.model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        if not self._window:
+            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        # Left to the garbage collector, MuJoCo would free its objects in whichever context was current.
+        self._release = weakref.finalize(self, _release, self._gl, self._context)
+
+    @property
+    def is_open(self) -> bool:
+        """False after `close`, or once the user has closed the window."""
+        return self._release.alive
+
+    def draw(
+        self, shape: BodyShape, qpos: np.ndarray, goal: np.ndarray | None = None, reached: bool = False
+    ) -> np.ndarray | None:
+        """One body: (height, width, 3) bytes, or None in a window."""
+        return self.draw_figures([Figure(shape, qpos, goal, reached)])
+
+    def draw_figures(self, figures: Sequence[Figure]) -> np.ndarray | None:
+        """Several bodies on one floor."""
+        if not self.is_open:
+            if self._window:
+                return None
+            raise ValueError("This display is closed")
+        self._gl.make_current()
+        viewport = self._window.viewport if self._window else self._viewport
+        self._stage.set(figures, self.view, max(viewport.width, 1) / max(viewport.height, 1))
+        self._context.shadowClip = self._stage.shadow_radius
+        mujoco.mjr_render(viewport, self._stage.scene, self._context)
+        if self._window:
+            if not self._window.present():
+                self.close()
+            return None
+        pixels = np.empty((viewport.height, viewport.width, 3), np.uint8)
+        mujoco.mjr_readPixels(pixels, None, viewport, self._context)
+        return pixels[::-1].copy()
+
+    def close(self) -> None:
+        self._release()
+
+
+def _release(gl: Any, context: mujoco.MjrContext) -> None:
+    gl.make_current()
+    context.free()
+    gl.free()

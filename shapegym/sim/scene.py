@@ -1,0 +1,156 @@
+"""The stage that bodies are drawn on: floor, sky and sun, then figures and their goals, and where the camera goes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from shapegym.body.model import build_body
+from shapegym.body.shape import BodyShape
+from shapegym.sim.mannequin import mannequin
+
+MOST_FIGURES = 64
+_FIELD_OF_VIEW = 30.0  # degrees, vertically
+_SUN = np.array([-0.5, -0.3, -0.81])
+_SUITS = ((0.16, 0.5, 0.85), (0.93, 0.45, 0.16), (0.85, 0.25, 0.35), (0.1, 0.62, 0.58), (0.55, 0.38, 0.82))
+_JOINTS, _SHELL = (0.17, 0.19, 0.24), (0.93, 0.91, 0.87)
+_GOAL, _REACHED = (0.85, 0.5, 0.02), (0.08, 0.62, 0.2)
+_AIR_RADIUS, _GROUND_RADIUS = 0.15, 0.5
+_UNTURNED = np.eye(3).ravel()
+_GEOM = mujoco.mjtGeom
+
+_STAGE = f"""<mujoco>
+  <statistic extent="1"/>
+  <visual>
+    <global fovy="{_FIELD_OF_VIEW}" offwidth="{{width}}" offheight="{{height}}"/>
+    <quality shadowsize="2048" offsamples="4" numslices="18" numstacks="10" numquads="1"/>
+    <map znear="0.3" zfar="120" haze="0.25"/>
+    <rgba haze="0.86 0.9 0.95 1"/>
+    <headlight ambient="0.56 0.57 0.6" diffuse="0.22 0.22 0.22" specular="0 0 0"/>
+  </visual>
+  <asset>
+    <texture type="skybox" builtin="gradient" rgb1="0.5 0.68 0.92" rgb2="1 1 1" width="64" height="384"/>
+    <texture name="tiles" type="2d" builtin="checker" rgb1="0.84 0.86 0.89" rgb2="0.77 0.8 0.84" width="256"
+             height="256"/>
+    <material name="tiles" texture="tiles" texuniform="true" texrepeat="2 2" specular="0"/>
+  </asset>
+  <worldbody>
+    <light directional="true" dir="{" ".join(map(str, _SUN))}" diffuse="0.46 0.44 0.39" specular="0.3 0.3 0.3"/>
+    <geom type="plane" size="0 0 10" material="tiles"/>
+  </worldbody>
+</mujoco>"""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A body to draw. A goal on the ground is a disc, and one in the air a ball; it turns green when `reached`."""
+
+    shape: BodyShape
+    qpos: np.ndarray  # (35,)
+    goal: np.ndarray | None = None  # (3,)
+    reached: bool = False
+    colour: int = 0
+
+
+@dataclass
+class View:
+    """The camera's direction in degrees (azimuth 90 looks along +Y), and how close it is. It follows the figures."""
+
+    azimuth: float = 140.0
+    elevation: float = -11.0
+    zoom: float = 1.0
+
+    def orbit(self, right: float, down: float) -> None:
+        self.azimuth -= 0.3 * right
+        self.elevation = min(-1.0, max(-89.0, self.elevation - 0.3 * down))
+
+    def scroll(self, notches: float) -> None:
+        self.zoom = min(4.0, max(0.25, self.zoom * 1.1**notches))
+
+
+class Stage:
+    """Fills `scene`. Figures are added as primitives, so a new body costs neither a compilation nor an upload."""
+
+    def __init__(self, width: int, height: int) -> None:
+        self.model = mujoco.MjModel.from_xml_string(_STAGE.format(width=width, height=height))
+        self.scene = mujoco.MjvScene(self.model, 100 * MOST_FIGURES)
+        self.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self.shadow_radius = 1.0
+        self._data, self._options, self._camera = mujoco.MjData(self.model), mujoco.MjvOption(), mujoco.MjvCamera()
+        self._poser = mujoco.MjData(build_body(BodyShape()).model)
+        mujoco.mj_forward(self.model, self._data)
+
+    def set(self, figures: Sequence[Figure], view: View, aspect: float) -> None:
+        """Show `figures`, all in view of a picture `aspect` times as wide as it is high."""
+        if not 1 <= len(figures) <= MOST_FIGURES:
+            raise ValueError(f"A picture shows 1 to {MOST_FIGURES} bodies, not {len(figures)}")
+        posed = [self._pose(figure) for figure in figures]
+        self._aim(figures, np.array([centre for centre, _, _ in posed]), view, aspect)
+        mujoco.mjv_updateScene(
+            self.model, self._data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self.scene
+        )
+        self.scene.geoms[0].category = mujoco.mjtCatBit.mjCAT_DECOR  # or the floor would shadow itself in specks
+        for figure, (centre, positions, rotations) in zip(figures, posed, strict=True):
+            parts, paints = mannequin(figure.shape), (_SUITS[figure.colour % len(_SUITS)], _JOINTS, _SHELL)
+            for kind, paint, *placed in zip(parts.kinds, parts.paints, parts.sizes, positions, rotations, strict=True):
+                self._add(kind, (*paints[paint], 1.0), *placed)
+            if figure.goal is not None:
+                self._add_goal(figure.goal, centre, _REACHED if figure.reached else _GOAL)
+
+    def _pose(self, figure: Figure) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        model, data, parts = build_body(figure.shape).model, self._poser, mannequin(figure.shape)
+        data.qpos = figure.qpos
+        mujoco.mj_kinematics(model, data)
+        frames = data.xmat[parts.bodies].reshape(-1, 3, 3)
+        positions = data.xpos[parts.bodies] + (frames @ parts.positions[..., None])[..., 0]
+        # The centre of mass, because it moves more smoothly than any link.
+        centre = model.body_mass @ data.xipos[:, :2] / model.body_mass.sum()
+        return centre, positions, (frames @ parts.rotations).reshape(-1, 9)
+
+    def _aim(self, figures: Sequence[Figure], centres: np.ndarray, view: View, aspect: float) -> None:
+        heights = np.array([mannequin(figure.shape).height for figure in figures])
+        azimuth, elevation = np.radians([view.azimuth, view.elevation])
+        ahead = np.array([np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)])
+        right = np.array([np.sin(azimuth), -np.cos(azimuth), 0.0])
+        target = np.array([*(centres.min(axis=0) + centres.max(axis=0)) / 2, 0.53 * heights.max()])
+        # Back off until the picture holds each figure, with room to raise an arm, and each goal in the air.
+        columns = [np.column_stack([centres, share * heights]) - target for share in (-0.12, 1.2)]
+        goals = [figure.goal - target for figure in figures if figure.goal is not None and figure.goal[2] > 0]
+        points, slope = np.vstack([*columns, *goals]), np.tan(np.radians(_FIELD_OF_VIEW) / 2)
+        margins = np.array([*[(0.3 + 0.25 * height, 0.0) for height in heights] * 2, *[(0.2, 0.2)] * len(goals)])
+        extents = (np.abs(points @ np.array([right, np.cross(right, ahead)]).T) + margins) / (aspect, 1.0)
+        distance = (extents.max(axis=1) / slope - points @ ahead).max()
+        camera = self._camera
+        camera.lookat, camera.distance = target, distance / view.zoom
+        camera.azimuth, camera.elevation = view.azimuth, view.elevation
+        self.shadow_radius = float(np.linalg.norm(points, axis=1).max() + 1.5)
+        self._data.light_xpos[0] = target - 2 * self.shadow_radius * _SUN
+
+    def _add_goal(self, goal: np.ndarray, centre: np.ndarray, colour: tuple[float, ...]) -> None:
+        x, y, height = goal
+        if height > 0:
+            self._add(_GEOM.mjGEOM_SPHERE, (*colour, 0.4), (_AIR_RADIUS, 0, 0), goal, glow=0.5)
+            self._add(_GEOM.mjGEOM_SPHERE, (*colour, 1.0), (0.035, 0, 0), goal, glow=0.5)
+            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.6), (0.004, height / 2, 0), (x, y, height / 2), glow=0.5)
+            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.8), (0.06, 0.003, 0), (x, y, 0))
+            return
+        self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.55), (_GROUND_RADIUS, 0.004, 0), goal, glow=0.3)
+        self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.08, 0.006, 0), goal, glow=0.3)
+        # A trail of dots shows the way to a goal that is out of the picture.
+        distance = float(np.hypot(*(centre - (x, y))))
+        for along in np.arange(_GROUND_RADIUS + 0.25, distance - 0.2, 0.4)[-20:]:
+            spot = (x, y) + (centre - (x, y)) * along / distance
+            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.04, 0.003, 0), (*spot, 0), glow=0.3)
+
+    def _add(
+        self, kind: Any, rgba: Any, size: Any, position: Any, rotation: Any = _UNTURNED, glow: float = 0.0
+    ) -> None:
+        geom = self.scene.geoms[self.scene.ngeom]
+        mujoco.mjv_initGeom(geom, kind, size, position, rotation, rgba)
+        # MuJoCo casts no shadow from decoration, which suits the goal.
+        geom.category = mujoco.mjtCatBit.mjCAT_DECOR if glow else mujoco.mjtCatBit.mjCAT_DYNAMIC
+        geom.emission, geom.specular, geom.shininess, geom.transparent = glow, 0.35, 0.35, rgba[3] < 1
+        geom.camdist = np.linalg.norm(self.scene.camera[0].pos - position) if geom.transparent else 0.0
+        self.scene.ngeom += 1
