@@ -1,19 +1,22 @@
 """Acclaim files: an ASF skeleton and the AMC motions that go with it."""
 
 import re
-from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
-from avatar.motion.capture import Capture, Node, numbered_lines, parse_numbers, turn_frame
+from avatar.motion.capture import Capture, Node, parse_numbers, turn_frame
 from avatar.motion.limits import MAX_DEPTH, MAX_FRAMES, MAX_JOINTS, MAX_TEXT
 
 #: AMC stores no frame rate. This is the CMU database's.
 DEFAULT_FPS = 120.0
 _INCH = 0.0254
+
+_Frame = tuple[int, str]  # The number of its first line, and its text in lower case.
 
 
 @dataclass
@@ -64,13 +67,6 @@ def read_acclaim(amc: Path, asf: Path) -> Capture:
     return Capture("ASF/AMC", tuple(nodes), values, DEFAULT_FPS, unit=unit)
 
 
-def _split_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, line in numbered_lines(file):
-            if words := line.partition("#")[0].lower().split():
-                yield number, words
-
-
 def _read_sections(asf: Path) -> tuple[_Bone, dict[str, _Bone], dict[str, tuple[int, list[str]]]]:
     """The units, the bones by name (the root among them), and each bone's children."""
     if asf.stat().st_size > MAX_TEXT:
@@ -78,7 +74,10 @@ def _read_sections(asf: Path) -> tuple[_Bone, dict[str, _Bone], dict[str, tuple[
     units, root, section, number, closed = _Bone(1), _Bone(1), "", 1, False
     bones: list[_Bone] = []
     children: dict[str, tuple[int, list[str]]] = {}
-    for number, (keyword, *words) in _split_lines(asf):
+    for number, line in enumerate(asf.read_text(encoding="utf-8-sig", errors="replace").split("\n"), start=1):
+        keyword, *words = line.partition("#")[0].lower().split() or [""]
+        if not keyword:
+            continue
         if keyword.startswith(":"):
             section = keyword
         elif section in (":units", ":root"):
@@ -140,35 +139,74 @@ def _read_skeleton(asf: Path) -> tuple[list[Node], dict[str, range], float | Non
 
 def _read_frames(amc: Path, spans: dict[str, range], radians: bool, skeleton: str) -> tuple[np.ndarray, bool]:
     """Values (T, columns) and whether the angles are in radians."""
-    values, row = array("d"), [0.0] * sum(map(len, spans.values()))
-    seen: set[str] = set()
-    expected: set[str] = set()
-    frames, number, complete = 0, 1, True
+    parts: list[np.ndarray] = []
+    with amc.open(encoding="utf-8-sig", errors="replace") as file:
+        frames = _split_frames(file)
+        for number, (word, *_) in _split_words(next(frames)):
+            if not word.startswith(":"):
+                raise ValueError(f"line {number}: expected a frame number, found {word[:40]!r}; is the file cut short?")
+            radians = {":radians": True, ":degrees": False}.get(word, radians)
+        bones: set[str] = set()
+        while batch := list(islice(frames, 512)):
+            count = sum(map(len, parts))
+            if count + len(batch) > MAX_FRAMES:
+                raise ValueError(f"line {batch[-1][0]}: there are more frames than the limit of {MAX_FRAMES:,}")
+            # Bones that never move may be left out, so the first frame says which to expect, if it has a successor.
+            named = [words[0] for _, words in _split_words(batch[0])[1:]]
+            bones = bones or ({"root", *named} if len(batch) > 1 else {name for name in spans if spans[name]})
+            part = _parse_alike(batch, named, spans) if bones <= set(named) <= set(spans) else None
+            if part is None:
+                part = np.array([_parse_frame(f, count + n, spans, bones, skeleton) for n, f in enumerate(batch)])
+            parts.append(part)
+    if not parts:
+        raise ValueError("line 1: the file ends before its first frame")
+    return np.concatenate(parts), radians
 
-    def finish_frame() -> None:
-        if missing := (expected - seen if complete else set()) or (set() if seen else {"root"}):
-            raise ValueError(f"line {number}: frame {frames} has no values for {min(missing)}; is the file cut short?")
-        expected.update(seen)
-        seen.clear()
-        values.extend(row)
 
-    for number, (name, *words) in _split_lines(amc):
-        if name in spans and frames:
-            span = spans[name]
-            row[span.start : span.stop] = parse_numbers(words, len(span), number, name)
-            seen.add(name)
-        elif name.isdigit() and not words:
-            if frames:
-                finish_frame()
-            frames += 1
-            if frames > MAX_FRAMES:
-                raise ValueError(f"line {number}: there are more frames than the limit of {MAX_FRAMES:,}")
-        elif name.startswith(":"):
-            radians = {":radians": True, ":degrees": False}.get(name, radians)
-        else:
-            wanted = f"a bone of {skeleton}" if frames else "a frame number"
-            raise ValueError(f"line {number}: expected {wanted}, found {name[:40]!r}")
-    if not frames:
-        raise ValueError(f"line {number}: the file ends before its first frame")
-    finish_frame()
-    return np.frombuffer(values).reshape(frames, -1), radians
+def _split_frames(file: TextIO) -> Iterator[_Frame]:
+    """The header, then each frame from the line that holds its number. Comments are taken out."""
+    number, rest = 0, "\n"
+    while chunk := file.read(1 << 20) + file.readline(MAX_TEXT):
+        *frames, rest = re.split(r"\n(?=[ \t]*\d+[ \t]*\n)", re.sub("#.*", "", rest + chunk.lower()))
+        for text in frames:
+            yield number, text
+            number += text.count("\n") + 1
+        if len(rest) > MAX_TEXT:
+            raise ValueError(f"line {max(number, 1)}: a frame is longer than the limit of {MAX_TEXT:,} characters")
+    yield number, rest
+
+
+def _split_words(frame: _Frame) -> list[tuple[int, list[str]]]:
+    return [(number, words) for number, line in enumerate(frame[1].split("\n"), frame[0]) if (words := line.split())]
+
+
+def _parse_alike(frames: list[_Frame], bones: list[str], spans: dict[str, range]) -> np.ndarray | None:
+    """The values of frames that all list `bones` in that order, parsed at once; None if any of them differs."""
+    names = np.cumsum([1] + [1 + len(spans[bone]) for bone in bones])
+    words = " ".join(text for _, text in frames).split()
+    if len(words) != len(frames) * names[-1]:
+        return None
+    values = np.zeros((len(frames), sum(map(len, spans.values()))))
+    for bone, at in zip(bones, names, strict=False):
+        if set(words[at :: names[-1]]) != {bone}:
+            return None
+        for place, column in enumerate(spans[bone], start=at + 1):
+            try:
+                values[:, column] = list(map(float, words[place :: names[-1]]))
+            except ValueError:
+                return None
+    return values if np.abs(values).max(initial=0) < 1e12 else None
+
+
+def _parse_frame(text: _Frame, frame: int, spans: dict[str, range], bones: set[str], skeleton: str) -> np.ndarray:
+    row, missing = np.zeros(sum(map(len, spans.values()))), set(bones)
+    lines = _split_words(text)
+    for number, (name, *words) in lines[1:]:
+        if name not in spans:
+            cut = "; is the file cut short?" if not words else ""
+            raise ValueError(f"line {number}: expected a bone of {skeleton}, found {name[:40]!r}{cut}")
+        row[spans[name]] = parse_numbers(words, len(spans[name]), number, name)
+        missing.discard(name)
+    if missing:
+        raise ValueError(f"line {lines[-1][0]}: frame {frame} has no values for {min(missing)}; is the file cut short?")
+    return row

@@ -27,7 +27,7 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Anatomy:
-    """`nodes` gives the node for each of our joints that the file has. A toe or hand may be the bare tip of a bone."""
+    """`nodes` gives the node for each of our joints that the file has, and perhaps for the "crown" of the head."""
 
     nodes: dict[str, int]
     #: The names put left where the geometry of a right-handed file has right.
@@ -120,24 +120,37 @@ def _named_side(tree: _Tree, nodes: Sequence[int], others: Sequence[int]) -> int
     return votes
 
 
-def _fit_limb(tree: _Tree, chain: list[int], kind: str) -> tuple[float, tuple[int, ...]]:
+def _fit_limb(tree: _Tree, chain: list[int], other: list[int], kind: str) -> tuple[float, tuple[int, ...]]:
     """The three nodes of a chain that are most like a limb's joints, and how unlike they are (0 is a typical limb)."""
-    arc = np.cumsum([tree.length[node] for node in chain])
-    end_ratio, spread = (0.45, 0.13) if kind == "leg" else (0.55, 0.22)
+    # Nodes in one place count as one joint. The last of them carries the rotations of all, and any may have the name.
+    places = np.cumsum([tree.length[node] + 1e-9 * (not tree.nodes[node].name) for node in chain])
+    arc = np.unique(places)
+    groups = [[node for node, place in zip(chain, places, strict=True) if place == at] for at in arc]
+    hints = [[any(tree.hinted(node, joint) for node in group) for group in groups] for joint in LIMB_JOINTS[kind]]
+    other = [
+        mate for node, mate in zip(chain, other, strict=False) if any(node == group[-1] for group in groups)
+    ] or other
+    chain = [group[-1] for group in groups]
+    # Relative to the upper bone: what lies beyond the limb, the distance to the other limb, and the lower bone's spread.
+    end_ratio, width_ratio, spread = (0.45, 0.45, 0.13) if kind == "leg" else (0.55, 1.3, 0.3)
+    widths = [tree.distance(node, other[min(at, len(other) - 1)]) for at, node in enumerate(chain)]
     # A twist bone never bends, and the joint that it twists about is as good a match for length as a real one.
-    straight = [False] * len(chain)
+    rigid = [False] * len(chain)
     for at in range(1, len(chain) - 1):
         cosines = np.vecdot(tree.direction(*chain[at - 1 : at + 1]), tree.direction(*chain[at : at + 2]))
-        straight[at] = cosines.min() > 0.9995
-    hints = [[tree.hinted(node, joint) for node in chain] for joint in LIMB_JOINTS[kind]]
+        rigid[at] = np.ptp(cosines) < 5e-4
+    points = tree.positions[chain[:14]]
+    chords = np.linalg.norm(points[:, None] - points, axis=-1).mean(axis=-1)  # A limb bends only at its joints.
     best: tuple[float, tuple[int, ...]] = (np.inf, ())
-    for i, j, k in combinations(range(min(len(chain), 14)), 3):
+    for i, j, k in combinations(range(len(points)), 3):
         upper, lower, end = arc[j] - arc[i], arc[k] - arc[j], arc[-1] - arc[k]
         if min(upper, lower) <= 0.1 * arc[-1]:
             continue
         cost = (np.log(lower / upper / 0.95) / spread) ** 2
         cost += ((min(end / upper, 2.0) - end_ratio) / 0.3) ** 2 + (max((arc[i] - arc[0]) / upper - 0.5, 0) / 0.3) ** 2
-        cost += 2 * (straight[j] + straight[k]) + sum(not straight[at] for at in range(i + 1, k) if at != j)
+        cost += min(np.log(widths[i] / upper / width_ratio + 1e-9) ** 2 / 0.15, 12)
+        cost += 4 * (rigid[j] + rigid[k]) + 40 * (2 - chords[i, j] / upper - chords[j, k] / lower)
+        cost -= 3 * (len(tree.children[chain[k]]) > 2)  # Fingers and toes fan out from here.
         cost += 6 * (not tree.nodes[chain[k]].name) + 0.01 * i - 4 * (hints[0][i] + hints[1][j] + hints[2][k])
         best = min(best, (cost, (chain[i], chain[j], chain[k])))
     return best
@@ -145,7 +158,7 @@ def _fit_limb(tree: _Tree, chain: list[int], kind: str) -> tuple[float, tuple[in
 
 def _fit_pair(tree: _Tree, pair: tuple[list[int], list[int]], kind: str) -> list[tuple[float, tuple[int, ...]]]:
     """Fit both limbs. A prop makes one chain too long, so the better fit stands for both where their bones agree."""
-    fits = [_fit_limb(tree, chain, kind) for chain in pair]
+    fits = [_fit_limb(tree, *pair, kind), _fit_limb(tree, pair[1], pair[0], kind)]
     better = int(fits[1][0] < fits[0][0])
     (cost, joints), own, other = fits[better], pair[better], pair[1 - better]
     places = [own.index(node) for node in joints]
@@ -188,7 +201,7 @@ def _find_limbs(tree: _Tree) -> dict[str, int]:
         depth = [tree.distance(tree.fork(starts[0], starts[2]), way[-2]) for way in ways[::2]]
         limbs = dict(zip(LIMB_JOINTS, (first, second) if depth[0] <= depth[1] else (second, first), strict=True))
         fits = {kind: _fit_pair(tree, pair, kind) for kind, pair in limbs.items()}
-        if max(cost for pair in fits.values() for cost, _ in pair) < 25:
+        if max(cost for pair in fits.values() for cost, _ in pair) < 35:
             return _assign_sides(tree, {kind: [joints for _, joints in pair] for kind, pair in fits.items()})
     joints = sum(bool(node.name) for node in tree.nodes)
     raise ValueError(
@@ -271,7 +284,11 @@ def _find_trunk(tree: _Tree, found: Mapping[str, int]) -> dict[str, int]:
     if len(spine) > 1 and tree.hinted(fork, "neck"):  # 3ds Max's Biped hangs the collars on the neck.
         upper.insert(0, spine.pop())
     if upper:
-        trunk["head"] = min(upper, key=lambda node: (not tree.hinted(node, "head")) + abs(height(node) - 1.33))
+        faces = [node for node in upper if len(tree.children[node]) > 1][:1]
+        signs = {node: 2 * tree.hinted(node, "head") + (node in faces) - abs(height(node) - 1.33) for node in upper}
+        trunk["head"] = max(upper, key=lambda node: signs[node] - 0.3 * (node == upper[0]))
+        if len(crown := tree.children[trunk["head"]]) == 1 and tree.length[crown[0]] > 0:
+            trunk["crown"] = crown[0]
         necks = upper[: upper.index(trunk["head"])]
         if necks:
             trunk["neck"] = next((node for node in necks if tree.length[node] > 0), necks[0])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
 from typing import TextIO
 
 import numpy as np
@@ -86,10 +86,7 @@ def euler_angles(rotations: np.ndarray) -> np.ndarray:
 
 def numbered_lines(file: TextIO) -> Iterator[tuple[int, str]]:
     """The lines of a file with their numbers, refusing one so long that it cannot be motion capture."""
-    for number in count(1):
-        line = file.readline(MAX_TEXT)
-        if not line:
-            return
+    for number, line in enumerate(iter(partial(file.readline, MAX_TEXT), ""), start=1):
         if len(line) == MAX_TEXT:
             raise ValueError(f"line {number}: the line is longer than the limit of {MAX_TEXT:,} characters")
         yield number, line

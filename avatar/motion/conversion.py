@@ -10,11 +10,10 @@ from avatar.motion import placement
 from avatar.motion.anatomy import SIDES, identify
 from avatar.motion.capture import Capture
 from avatar.motion.clip import AVERAGE_JOINTS, Motion, Origin, blocks
-from avatar.motion.rest_pose import Samples, find_frames, level_feet, standing_frame
+from avatar.motion.rest_pose import SPINE, Samples, find_frames, level_feet, standing_frame
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, PARENTS, rotate
 
 _SAMPLES = 400
-_SPINE = ("pelvis", "spine1", "spine2", "spine3", "neck", "head")
 
 
 def convert(capture: Capture, joint_map: Mapping[str, str] | None, up: str | None, unit: float | None) -> Motion:
@@ -55,7 +54,7 @@ def convert(capture: Capture, joint_map: Mapping[str, str] | None, up: str | Non
     turn = placement.UP_AXES[up or placement.find_up(joints, soles, None if standing is None else standing[:, 1])]
     if up and turn[1, 0] and capture.reflected:
         turn = turn * [[1], [-1], [-1]]
-    if standing is not None and standing[:, 1] @ turn[1] > 1 - 1e-9:
+    if standing is not None and np.allclose(standing, standing.round()) and standing[:, 1] @ turn[1] > 0.5:
         turn = standing.T  # What the file calls forwards becomes +Z.
 
     gap = max(round(capture.fps / 30), 1)
@@ -134,7 +133,7 @@ class _Rig:
         known = {**samples.positions, "pelvis": samples.centre("hip") + rotations[:, 0, :, 1] * rise}
         positions = np.empty((len(rotations), 24, 3))
         for joint, (name, parent) in enumerate(zip(JOINT_NAMES, PARENTS, strict=True)):
-            later = _SPINE[_SPINE.index(name) :] if name in _SPINE else (name.replace("collar", "shoulder"),)
+            later = SPINE[SPINE.index(name) :] if name in SPINE else (name.replace("collar", "shoulder"),)
             if name in known:
                 positions[:, joint] = known[name]
             elif beyond := next((other for other in later if other in known), None):

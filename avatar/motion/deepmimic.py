@@ -82,7 +82,7 @@ def _read_frames(path: Path) -> np.ndarray:
     try:
         document = json.loads(path.read_text(encoding="utf-8-sig", errors="replace"), parse_int=float)
     except json.JSONDecodeError as error:
-        cut = "; is the file cut short?" if error.pos >= len(error.doc.rstrip()) - 1 else ""
+        cut = "; is the file cut short?" if error.doc.count("{") > error.doc.count("}") else ""
         raise ValueError(f"line {error.lineno}: not valid JSON ({error.msg}){cut}") from None
     except RecursionError:
         raise ValueError("the JSON is nested too deeply; a DeepMimic clip has three levels") from None

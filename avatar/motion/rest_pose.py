@@ -13,6 +13,7 @@ from avatar.motion.anatomy import LIMB_JOINTS, SIDES
 from avatar.skeleton import axis_angle_to_matrix, rotate, rotation_between, unit
 
 X, Y, Z = np.eye(3)
+SPINE = ("pelvis", "spine1", "spine2", "spine3", "neck", "head")
 # How steeply the line from the ankle to the ball of a flat foot usually falls.
 _TOE_SLOPE = np.radians(23)
 # A part of the trunk that leans less than this from the whole shows posture, not a fault of the skeleton.
@@ -101,14 +102,14 @@ def find_frames(samples: Samples, standing: np.ndarray | None) -> dict[str, np.n
     left = samples.local("pelvis", samples.bone("right_hip", "left_hip"))
     up = samples.local("pelvis", samples.centre("shoulder") - samples.centre("hip"))
     frames["pelvis"] = frame_from(0, _snap(left, 10), 1, _snap(up, 40)) if standing is None else standing
-    parent = chest = "pelvis"
-    for joint in ("spine1", "spine2", "spine3", "neck", "head"):
-        if joint in samples.rotations:
-            guess = inherited(joint, parent)
-            frames[joint] = (
-                guess if standing is not None else frame_from(0, _snap(guess[:, 0], 30), 1, _snap(guess[:, 1], 45))
-            )
-            parent, chest = joint, joint if joint.startswith("spine") else chest
+    spine = [joint for joint in (*SPINE, "crown") if joint in samples.rotations]
+    chest = [joint for joint in spine if joint in SPINE[:4]][-1]
+    for parent, joint, child in zip(spine, spine[1:], [*spine[2:], None], strict=False):
+        frames[joint] = guess = inherited(joint, parent)
+        if standing is None:
+            bone = samples.local(joint, samples.bone(joint, child)) if child else np.zeros(3)
+            up = _snap(bone if bone.any() else guess[:, 1], 45)
+            frames[joint] = frame_from(1, up, 0, _snap(rotation_between(guess[:, 1], up) @ guess[:, 0], 30))
 
     for side, outwards in zip(SIDES, (1, -1), strict=True):
         collar, parent = f"{side}_collar", chest
@@ -143,7 +144,7 @@ def _straighten_trunk(
     straight &= np.vecdot(trunk, unit(samples.centre("hip") - samples.centre("ankle"))) > 0.97
     # Bones with axes of their own follow the spine's curves, so there even a small lean is no posture.
     corrected, allowed = {}, 0.0 if own_axes else _POSTURE
-    for joint in ("pelvis", "spine1", "spine2", "spine3", *["neck"] * own_axes) if straight.mean() > 0.02 else ():
+    for joint in SPINE[: 5 if own_axes else 4] if straight.mean() > 0.02 else ():
         if joint in frames:
             _, up, forward = (rotate(samples.rotations[joint].mT, trunk)[straight] @ frames[joint]).T
             pitch = np.median(np.arctan2(forward, up))

@@ -19,8 +19,14 @@ def set_hinge(angles: np.ndarray, hinge: int, wanted: np.ndarray, fps: float) ->
     low, high = JOINT_LOW[hinge], JOINT_HIGH[hinge]
     middle = (low + high) / 2
     wrapped = (wanted - middle + np.pi) % (2 * np.pi) - np.pi + middle
-    angles[:, hinge] = limit_speed(np.clip(wrapped, low, high), MAX_SPEED[hinge] / fps)
+    angles[:, hinge] = limit_speed(wrapped.clip(low, high), MAX_SPEED[hinge] / fps).clip(low, high)
     return hinge_rotations(hinge, angles[:, hinge])
+
+
+def restrain(angles: np.ndarray, fps: float) -> np.ndarray:
+    """`angles` (T, 28) brought within the hinges' ranges and speeds."""
+    limited = [limit_speed(column, speed / fps) for column, speed in zip(angles.T, MAX_SPEED, strict=True)]
+    return np.stack(limited, axis=1).clip(JOINT_LOW, JOINT_HIGH)
 
 
 def aim_link(angles: np.ndarray, link: str, parent: np.ndarray, wanted: np.ndarray, fps: float) -> np.ndarray:
@@ -65,7 +71,7 @@ def copy_pose(performance: Performance) -> Pose:
         shin = _copy_limb(performance, angles, leg, (f"{side}_thigh", f"{side}_shin"), pelvis, knee)
         aim_link(angles, f"{side}_foot", shin, turned[leg[2]], fps)
     # Stops and speed limits leave corners in the curves.
-    return Pose(hips / LEG_LENGTH, pelvis, np.clip(smooth(angles, 0.02 * fps), JOINT_LOW, JOINT_HIGH))
+    return Pose(hips / LEG_LENGTH, pelvis, restrain(smooth(angles, 0.02 * fps), fps))
 
 
 def _copy_limb(

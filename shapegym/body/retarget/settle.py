@@ -14,6 +14,7 @@ from scipy.linalg import solveh_banded
 
 from avatar.skeleton import axis_angle_to_matrix, unit
 from shapegym.body.anatomy import JOINT_HIGH, JOINT_LOW, JOINTS, LINKS
+from shapegym.body.retarget.angles import restrain
 from shapegym.body.retarget.performance import SUPPORTS
 from shapegym.body.retarget.puppet import FEET, HANDS, Placed, Pose, Puppet
 from shapegym.body.retarget.signals import blur, curvature_bands, ramp, velocity
@@ -68,7 +69,7 @@ def settle(puppet: Puppet, pose: Pose, goals: Goals, fps: float) -> Pose:
         part += share * (_solve(puppet, pose[window], goals[window]) - part)
     change = blur(change, 0.6)  # Contacts that open and close leave it a little rough.
     changed = _apply(pose, CubicSpline(knots, change)(np.arange(frames)) if frames > 1 else change)
-    changed.angles = np.clip(changed.angles, JOINT_LOW, JOINT_HIGH)
+    changed.angles = restrain(changed.angles, fps)
     return changed
 
 
