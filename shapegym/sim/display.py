@@ -24,9 +24,11 @@ class Display:
         self._stage, self._viewport = Stage(width, height), mujoco.MjrRect(0, 0, width, height)
         self._window = Window(width, height, True, self.view.orbit, self.view.scroll) if mode == "human" else None
         self._gl = self._window or offscreen_context(width, height)
-        self._context = mujoco.MjrContext(self._stage.model, mujoco.mjtFontScale.mjFONTSCALE_50)
-        if not self._window:
-            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        # A context is current only while it is used: two from different back ends cannot both be.
+        with self._gl.as_current():
+            self._context = mujoco.MjrContext(self._stage.model, mujoco.mjtFontScale.mjFONTSCALE_50)
+            if not self._window:
+                mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         # Left to the garbage collector, MuJoCo would free its objects in whichever context was current.
         self._release = weakref.finalize(self, _release, self._gl, self._context)
 
@@ -47,24 +49,25 @@ class Display:
             if self._window:
                 return None
             raise ValueError("This display is closed")
-        self._gl.make_current()
         viewport = self._window.viewport if self._window else self._viewport
         self._stage.set(figures, self.view, max(viewport.width, 1) / max(viewport.height, 1))
         self._context.shadowClip = self._stage.shadow_radius
-        mujoco.mjr_render(viewport, self._stage.scene, self._context)
-        if self._window:
-            if not self._window.present():
-                self.close()
-            return None
-        pixels = np.empty((viewport.height, viewport.width, 3), np.uint8)
-        mujoco.mjr_readPixels(pixels, None, viewport, self._context)
-        return pixels[::-1].copy()
+        with self._gl.as_current():
+            mujoco.mjr_render(viewport, self._stage.scene, self._context)
+            if not self._window:
+                pixels = np.empty((viewport.height, viewport.width, 3), np.uint8)
+                mujoco.mjr_readPixels(pixels, None, viewport, self._context)
+                return pixels[::-1].copy()
+            dismissed = not self._window.present()
+        if dismissed:
+            self.close()
+        return None
 
     def close(self) -> None:
         self._release()
 
 
 def _release(gl: Any, context: mujoco.MjrContext) -> None:
-    gl.make_current()
-    context.free()
+    with gl.as_current():
+        context.free()
     gl.free()

@@ -4,7 +4,8 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -20,7 +21,7 @@ def has_screen() -> bool:
 
 
 def offscreen_context(width: int, height: int) -> Any:
-    """A current context from the first back end that works, or from the one MUJOCO_GL names."""
+    """A context from the first back end that works, or from the one MUJOCO_GL names."""
     chosen = os.environ.get("MUJOCO_GL", "").strip().lower()
     if chosen in ("egl", "osmesa"):
         backends = [chosen]
@@ -35,10 +36,11 @@ def offscreen_context(width: int, height: int) -> Any:
             if backend == "glfw":
                 return Window(width, height, visible=False)
             context = import_module(f"mujoco.{backend}").GLContext(width, height)
-            context.make_current()
+            if backend == "osmesa":
+                os.environ["MUJOCO_GL"] = backend  # MuJoCo's C library reads it to find OpenGL's functions
             return context
         except Exception as error:  # a missing library surfaces as anything from AttributeError to EGLError
-            failures.append(f"{backend}: {' '.join(str(error).split())[:60]}")
+            failures.append(f"{backend}: {' '.join(str(error).split()).partition('. ')[0][:100]}")
         # PyOpenGL binds to one back end when it is imported, so forget this attempt before the next.
         for name in set(sys.modules) - modules:
             if name.startswith(("OpenGL", f"mujoco.{backend}")):
@@ -74,8 +76,8 @@ class Window:
         if not self._handle:
             reason = problems[0].message if problems else "no reason given"
             raise OSError(f"Cannot open a window ({reason}); if OpenGL is missing, {_INSTALL} libgl1")
-        self.make_current()
-        glfw.swap_interval(0)
+        with self.as_current():
+            glfw.swap_interval(0)
         if on_scroll:
             glfw.set_scroll_callback(self._handle, lambda _, __, notches: on_scroll(notches))
         glfw.set_input_mode(self._handle, glfw.STICKY_KEYS, True)
@@ -85,8 +87,14 @@ class Window:
     def viewport(self) -> mujoco.MjrRect:
         return mujoco.MjrRect(0, 0, *self._glfw.get_framebuffer_size(self._handle))
 
-    def make_current(self) -> None:
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        previous = self._glfw.get_current_context()
         self._glfw.make_context_current(self._handle)
+        try:
+            yield
+        finally:
+            self._glfw.make_context_current(previous)
 
     def present(self) -> bool:
         """Show what was drawn, no sooner than a control step after the last frame. False once the user closes it."""

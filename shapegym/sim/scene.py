@@ -88,6 +88,8 @@ class Stage:
             raise ValueError(f"A picture shows 1 to {MOST_FIGURES} bodies, not {len(figures)}")
         posed = [self._pose(figure) for figure in figures]
         self._aim(figures, np.array([centre for centre, _, _ in posed]), view, aspect)
+        # Otherwise the endless floor is centred on the previous picture's camera.
+        mujoco.mjv_updateCamera(self.model, self._data, self._camera, self.scene)
         mujoco.mjv_updateScene(
             self.model, self._data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self.scene
         )
