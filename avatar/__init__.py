@@ -1,5 +1,42 @@
 """A learned, poseable signed distance field of the human body."""
 
-from avatar.motion import Motion, read_motion, write_motion
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Motion", "read_motion", "write_motion"]
+from avatar.motion import Motion, read_motion, write_motion
+from avatar.skeleton import JOINT_NAMES
+
+if TYPE_CHECKING:
+    from avatar.networks.model import load_torch
+    from avatar.runtime.gltf import write_animation
+    from avatar.runtime.model import Avatar, load
+    from avatar.training.smpl_conversion import from_smpl, to_smpl
+
+#: Names that are imported on first use, because onnxruntime, trimesh and torch are slow to import.
+_LAZY = {
+    "Avatar": "runtime.model",
+    "load": "runtime.model",
+    "write_animation": "runtime.gltf",
+    "load_torch": "networks.model",
+    "from_smpl": "training.smpl_conversion",
+    "to_smpl": "training.smpl_conversion",
+}
+
+__all__ = [
+    "JOINT_NAMES",
+    "Avatar",
+    "Motion",
+    "from_smpl",
+    "load",
+    "load_torch",
+    "read_motion",
+    "to_smpl",
+    "write_animation",
+    "write_motion",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'avatar' has no attribute {name!r}")
+    return getattr(import_module(f"avatar.{_LAZY[name]}"), name)

@@ -1,0 +1,63 @@
+"""The options that choose a body, shared by the commands that draw one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from avatar.runtime.contract import SHAPE_SIZE
+from avatar.runtime.inputs import checked
+from avatar.runtime.model import Avatar, load
+
+
+@dataclass(frozen=True)
+class BodyOptions:
+    """Which body. By default the average one; measurements adjust the body that --shape or --seed chose."""
+
+    model: Path | None = None
+    """An exported avatar's folder, instead of the shipped one."""
+    shape: Path | None = None
+    """A .npy file of the 96 shape numbers."""
+    seed: int | None = None
+    """Draw a random body."""
+    height: float | None = None
+    """In metres."""
+    weight: float | None = None
+    """In kilograms."""
+    leg_length: float | None = None
+    """From the soles to the hip joints, in metres."""
+    arm_length: float | None = None
+    """From the shoulder joint to the wrist, in metres."""
+    shoulder_width: float | None = None
+    """Between the shoulder joints, in metres."""
+
+    def build(self) -> tuple[Avatar, np.ndarray]:
+        """The avatar and the shape."""
+        if self.shape is not None and self.seed is not None:
+            raise ValueError("--shape and --seed each choose a body; give one of them")
+        model, shape = load(self.model), np.zeros(SHAPE_SIZE, np.float32)
+        if self.seed is not None:
+            shape = model.sample_shape(self.seed)
+        if self.shape is not None:
+            shape = read_array(self.shape, SHAPE_SIZE)
+        names = ("height", "weight", "leg_length", "arm_length", "shoulder_width")
+        wanted = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return model, model.shape_from_measurements(**wanted, like=shape) if wanted else shape
+
+
+def read_array(path: Path, *shape: int) -> np.ndarray:
+    with path.open("rb") as file:
+        try:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+        except ValueError as error:
+            raise ValueError(f"{path} is not a .npy file of numbers: {error}") from None
+    return checked(str(path), array, *shape)
+
+
+def check_output(output: Path, suffixes: tuple[str, ...], inputs: Iterable[Path | None]) -> None:
+    """Refuse, before any work is done, an output of the wrong kind or one that is also an input."""
+    if output.suffix.lower() not in suffixes:
+        raise ValueError(f"{output}: the output's name must end in {', '.join(suffixes)}")
+    if output.exists() and any(path is not None and path.exists() and output.samefile(path) for path in inputs):
+        raise ValueError(f"{output} is also an input, and will not be overwritten")

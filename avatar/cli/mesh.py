@@ -1,0 +1,56 @@
+"""avatar mesh: one body in one pose, as a mesh or a picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import tyro
+
+from avatar.cli.body import BodyOptions, check_output, read_array
+from avatar.files import atomic_path
+from avatar.motion import read_motion
+from avatar.runtime.picture import picture
+from avatar.skeleton import NUM_JOINTS
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """Write a body as a watertight mesh in metres, Y up with the pelvis at the origin, or as a picture."""
+
+    output: Annotated[Path, tyro.conf.arg(aliases=["-o"])] = Path("avatar.glb")
+    """An .obj, .ply, .stl, .glb or .png file."""
+    body: tyro.conf.OmitArgPrefixes[BodyOptions] = field(default_factory=BodyOptions)
+    pose: Path | None = None
+    """A motion file, or a .npy file of (24, 3) axis-angle rotations. By default the T-pose."""
+    frame: int = 0
+    """The frame of the motion file, counted from 0."""
+    spacing: float = 0.005
+    """Of the grid, in metres. 0.0025 shows the face and fingers in full."""
+
+
+def main(args: Sequence[str], prog: str) -> None:
+    settings = tyro.cli(Mesh, args=args, prog=prog)
+    check_output(settings.output, (".obj", ".ply", ".stl", ".glb", ".png"), [settings.pose, settings.body.shape])
+    pose = _read_pose(settings.pose, settings.frame)
+    model, shape = settings.body.build()
+    surface = model.mesh(shape, pose, spacing=settings.spacing)
+    with atomic_path(settings.output) as scratch:
+        if scratch.suffix.lower() == ".png":
+            picture(surface).save(scratch)
+        elif scratch.suffix.lower() == ".glb":  # without normals, glTF viewers shade every triangle flat
+            surface.export(scratch, include_normals=True)
+        else:
+            surface.export(scratch)
+    print(f"wrote {settings.output}: {len(surface.faces):,} triangles, {1000 * surface.volume:.1f} litres")
+
+
+def _read_pose(path: Path | None, frame: int) -> np.ndarray:
+    if path is None:
+        poses = np.zeros((1, NUM_JOINTS, 3))
+    else:
+        poses = read_array(path, NUM_JOINTS, 3)[None] if path.suffix.lower() == ".npy" else read_motion(path).poses
+    if not 0 <= frame < len(poses):
+        raise ValueError(f"--frame {frame} does not exist: {path or 'the T-pose'} has frames 0 to {len(poses) - 1}")
+    return poses[frame]

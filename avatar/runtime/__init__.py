@@ -1,0 +1,1 @@
+"""The avatar on onnxruntime alone: distances, meshes, shapes and glTF."""

@@ -1,0 +1,70 @@
+"""A mesh bound to the skeleton, for when posing must be faster than meshing."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import trimesh
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from avatar.motion import Motion
+from avatar.runtime.inputs import checked
+from avatar.runtime.meshing import adjacency
+from avatar.skeleton import JOINT_INDEX, NUM_JOINTS, axis_angle_to_matrix, forward_kinematics, rotate
+
+_BLEND = 0.022  # metres: the standard deviation of the blur that turns part labels into weights
+_HIPS = [JOINT_INDEX["left_hip"], JOINT_INDEX["right_hip"]]
+
+
+@dataclass(frozen=True, eq=False)
+class Skin:
+    """A T-posed surface for linear blend skinning, with the pelvis at the origin."""
+
+    vertices: np.ndarray  #: (V, 3)
+    normals: np.ndarray  #: (V, 3)
+    faces: np.ndarray  #: (F, 3)
+    joints: np.ndarray  #: (24, 3)
+    bones: np.ndarray  #: (V, 4) the joints that move each vertex.
+    weights: np.ndarray  #: (V, 4) their shares, which sum to 1.
+
+    def posed_vertices(self, pose: ArrayLike | None = None, translation: ArrayLike | None = None) -> np.ndarray:
+        """(V, 3) the vertices in an axis-angle `pose` (24, 3), with the pelvis at `translation`."""
+        pose, translation = checked("pose", pose, NUM_JOINTS, 3), checked("translation", translation, 3)
+        positions, rotations = forward_kinematics(self.joints, pose, translation)
+        transforms = np.hstack([rotations.reshape(-1, 9), positions - rotate(rotations, self.joints)], dtype=np.float32)
+        rows = np.arange(0, self.bones.size + 1, self.bones.shape[1])
+        blended = (
+            sparse.csr_array((self.weights.ravel(), self.bones.ravel(), rows), (len(rows) - 1, NUM_JOINTS)) @ transforms
+        )
+        return rotate(blended[:, :9].reshape(-1, 3, 3), self.vertices) + blended[:, 9:]
+
+    def posed(self, pose: ArrayLike | None = None, translation: ArrayLike | None = None) -> trimesh.Trimesh:
+        return trimesh.Trimesh(self.posed_vertices(pose, translation), self.faces, process=False)
+
+    def retarget(self, motion: Motion) -> Motion:
+        """`motion` on this skeleton. Its path is scaled by leg length, so the feet meet the floor and do not slide."""
+        rest = self.joints - [0, self.vertices[:, 1].min(), 0]
+        own, theirs = rest[_HIPS].mean(axis=0), motion.rest_joints[_HIPS].mean(axis=0)
+        pelvis = axis_angle_to_matrix(motion.poses[:, 0])
+        hips = (motion.translations + rotate(pelvis, theirs - motion.rest_joints[0])) * (own[1] / theirs[1])
+        return replace(motion, translations=hips - rotate(pelvis, own - rest[0]), rest_joints=rest)
+
+
+def bind(surface: trimesh.Trimesh, parts: np.ndarray, joints: np.ndarray) -> Skin:
+    """Weights from the vertices' `parts` (V,), blurred along the surface so that none leaks across a gap."""
+    links = adjacency(surface)
+    average = sparse.diags_array(1 / links.sum(axis=1)) @ links
+    squared_edge = np.square(np.diff(surface.triangles[:, :2], axis=1)).sum(axis=2).mean()
+    weights = np.eye(NUM_JOINTS, dtype=np.float32)[parts]
+    for _ in range(round(2 * _BLEND**2 / squared_edge)):  # each pass adds half an edge squared to the variance
+        weights = average @ weights
+    order = np.argsort(-weights, axis=1)[:, :5]
+    strongest = np.take_along_axis(weights, order, axis=1)
+    kept = strongest[:, :4] - strongest[:, 4:]  # the fourth then fades out before it swaps with the fifth
+    normals = np.asarray(surface.vertex_normals, np.float32)
+    normals[~normals.any(axis=1)] = (0, 1, 0)  # between triangles that have no area
+    return Skin(
+        *(np.asarray(surface.vertices, np.float32), normals, np.asarray(surface.faces), joints),
+        np.where(kept > 0, order[:, :4], 0),
+        kept / kept.sum(axis=1, keepdims=True),
+    )

@@ -1,0 +1,1 @@
+"""Training bodies and poses, sampling, losses, metrics and export. Needs the `train` extra."""

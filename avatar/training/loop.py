@@ -1,0 +1,79 @@
+"""What all three networks' training shares: a budget, progress lines, checkpoints and CUDA graphs."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from avatar.training.checkpoints import History, save_checkpoint
+
+Step = Callable[[], dict[str, Tensor]]
+_REPORT_SECONDS = 20
+_WARM_UP_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Round:
+    """One round of training. It ends after `steps` or `seconds`, whichever comes first."""
+
+    checkpoint: Path
+    history: History  # the earlier rounds
+    settings: dict[str, Any]  # recorded with this one
+    steps: int
+    seconds: float
+    cuda_graph: bool = True
+
+
+def run_round(network: nn.Module, step: Step, plan: Round) -> Iterator[tuple[int, float]]:
+    """Call `step` until the budget is spent, yielding (steps done, share of the budget used) before each call.
+
+    The checkpoint is written with each progress line, and at the end.
+    """
+    device = next(network.parameters()).device
+    start = reported = time.monotonic()
+    done, progress, totals, counted = 0, 0.0, torch.zeros((), device=device), 0
+    while progress < 1:
+        yield done, progress
+        if done == _WARM_UP_STEPS and device.type == "cuda" and plan.cuda_graph:
+            step = _as_graph(step)
+        terms = step()
+        totals = totals + torch.stack(list(terms.values()))
+        done, counted = done + 1, counted + 1
+        if device.type == "cuda" and done % 16 == 0:
+            torch.cuda.synchronize()  # or the clock would run ahead of a long queue of steps
+        now = time.monotonic()
+        progress = max(done / plan.steps, (now - start) / plan.seconds)
+        if now - reported > _REPORT_SECONDS or progress >= 1:
+            losses = "  ".join(
+                f"{name} {total / counted:.4f}" for name, total in zip(terms, totals.tolist(), strict=True)
+            )
+            print(
+                f"{plan.checkpoint.stem}  {min(progress, 1):4.0%}  step {done}  {now - start:.0f} s  {losses}",
+                flush=True,
+            )
+            hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+            record = plan.settings | {"steps": done, "seconds": round(now - start), "device": hardware}
+            save_checkpoint(plan.checkpoint, network, [*plan.history, record])
+            reported, totals, counted = now, torch.zeros_like(totals), 0
+
+
+def _as_graph(step: Step) -> Step:
+    """`step` recorded once and replayed: its thousand small kernels would otherwise wait on Python."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        terms = step()
+
+    def replay() -> dict[str, Tensor]:
+        graph.replay()
+        return terms
+
+    return replay

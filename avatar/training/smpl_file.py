@@ -1,0 +1,135 @@
+"""Reading an SMPL model file without running any code in it."""
+
+import codecs
+import contextlib
+import io
+import os
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from avatar.extras import require_extra
+from avatar.skeleton import NUM_JOINTS, PARENTS
+
+_KEYS = ("v_template", "f", "shapedirs", "posedirs", "J_regressor", "kintree_table", "weights")
+_SMPLX_VERTICES = 6788  # smplx looks up landmarks by vertex number
+
+
+class _Inert:
+    """Stands in for a pickled chumpy array or scipy matrix, and only keeps its attributes."""
+
+    state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _ByColumn(_Inert):
+    pass
+
+
+class _Unpickler(pickle.Unpickler):
+    """Builds numpy arrays and plain containers, and refuses every other callable."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        package = module.split(".")[0]
+        if package == "chumpy" or (package == "scipy" and name in ("csc_matrix", "csr_matrix")):
+            return _ByColumn if name == "csc_matrix" else _Inert
+        allowed = {
+            ("numpy", "ndarray"): np.ndarray,
+            ("numpy", "dtype"): _numeric_dtype,
+            ("numpy", "_reconstruct"): lambda *_: np.empty(0),
+            ("numpy", "_frombuffer"): lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(
+                shape, order=order
+            ),
+            ("numpy", "scalar"): lambda dtype, data: np.frombuffer(
+                data.encode("latin1") if isinstance(data, str) else data, dtype
+            )[0],
+            ("_codecs", "encode"): lambda text, _: codecs.latin_1_encode(text)[0],
+        }
+        for builtins, registry in (("__builtin__", "copy_reg"), ("builtins", "copyreg")):
+            allowed |= {
+                (builtins, "set"): set,
+                (builtins, "object"): object,
+                (registry, "_reconstructor"): lambda cls, *_: cls(),
+            }
+        if (package, name) not in allowed:
+            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which no SMPL model needs")
+        return _Inert if name == "ndarray" else allowed[package, name]
+
+
+def _numeric_dtype(code: str, *_: Any) -> np.dtype:
+    if (dtype := np.dtype(code, copy=True)).kind not in "biufSU":
+        raise pickle.UnpicklingError(f"it holds an array of {dtype}, not of numbers")
+    return dtype
+
+
+def _array(value: Any) -> np.ndarray:
+    if not isinstance(value, _Inert):
+        return np.asarray(value)
+    if "x" in value.state:  # chumpy's name for the values
+        return _array(value.state["x"])
+    kind = sparse.csc_array if isinstance(value, _ByColumn) else sparse.csr_array
+    parts = tuple(value.state[key] for key in ("data", "indices", "indptr"))
+    matrix = kind(parts, shape=value.state.get("_shape") or value.state["shape"])
+    matrix.check_format()
+    return matrix.toarray()
+
+
+def read_smpl(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+    """The arrays of an SMPL model: an official .pkl with its chumpy objects, a plain one, or an .npz."""
+    path = Path(path)
+    with path.open("rb") as file:
+        try:
+            content = (
+                np.load(file, allow_pickle=False)
+                if path.suffix.lower() == ".npz"
+                else _Unpickler(file, encoding="latin1").load()
+            )
+            arrays = {key: _array(content[key]) for key in _KEYS}
+        except KeyError as error:
+            raise ValueError(f"{path} is not an SMPL model: it lacks {error}") from None
+        except (
+            pickle.UnpicklingError,
+            zipfile.BadZipFile,
+            EOFError,
+            ValueError,
+            TypeError,
+            IndexError,
+            AttributeError,
+        ) as error:
+            raise ValueError(f"{path} cannot be read as an SMPL model: {error}") from None
+    tree = arrays["kintree_table"]
+    if tree.shape != (2, NUM_JOINTS) or tuple(tree[0, 1:]) != PARENTS[1:]:
+        raise ValueError(
+            f"{path} does not have SMPL's 24 joints (its tree is {tree.shape}); SMPL-H and SMPL-X are not read"
+        )
+    count = len(arrays["v_template"])
+    expected = {"v_template": (count, 3), "weights": (count, NUM_JOINTS), "J_regressor": (NUM_JOINTS, count)}
+    expected |= {"f": (len(arrays["f"]), 3)}
+    for key, shape in (
+        expected | {"posedirs": (count, 3, 207), "shapedirs": (count, 3, *arrays["shapedirs"].shape[-1:])}
+    ).items():
+        if arrays[key].shape != shape or arrays[key].dtype.kind not in "iuf" or not np.isfinite(arrays[key]).all():
+            raise ValueError(f"{path}: {key} must be finite numbers of shape {shape}; its shape is {arrays[key].shape}")
+    if count < _SMPLX_VERTICES:
+        raise ValueError(f"{path} has {count} vertices, and smplx needs at least {_SMPLX_VERTICES}")
+    return arrays
+
+
+def load_smpl(path: str | os.PathLike[str], betas: int = 10) -> Any:
+    """An `smplx.SMPL` that uses the first `betas` shape directions of the model at `path`."""
+    require_extra("smpl", "smplx", "torch")
+    import smplx
+
+    arrays = read_smpl(path)
+    if betas > (available := arrays["shapedirs"].shape[-1]):
+        raise ValueError(f"{betas} betas were given, and {path} has only {available} shape directions")
+    # smplx cuts a model with under 300 directions down to 10, so the rest are filled with zeros.
+    arrays["shapedirs"] = np.pad(arrays["shapedirs"][..., :betas], [(0, 0), (0, 0), (0, max(300 - betas, 0))])
+    with contextlib.redirect_stdout(io.StringIO()):
+        return smplx.SMPL(str(path), data_struct=smplx.utils.Struct(**arrays), num_betas=betas).requires_grad_(False)
