@@ -95,7 +95,7 @@ def unit(vectors: ArrayLike) -> np.ndarray:
 
 def rotate(rotations: np.ndarray, vectors: ArrayLike) -> np.ndarray:
     """Apply rotations (..., 3, 3) to vectors (..., 3), broadcasting their batch axes."""
-    return np.einsum("...ij,...j->...i", rotations, vectors)
+    return np.einsum("...ij,...j->...i", rotations, np.asarray(vectors))
 
 
 def mirror_pose(pose: ArrayLike) -> np.ndarray:

@@ -15,7 +15,7 @@ from avatar.motion.capture import Capture, Node, euler_angles, numbered_lines, p
 from avatar.motion.clip import Motion, Origin, blocks
 from avatar.motion.limits import MAX_DEPTH, MAX_FRAMES, MAX_JOINTS, MAX_TEXT
 
-_CHANNEL = re.compile(r"([xyz])(position|rotation)", re.IGNORECASE)
+_CHANNEL = re.compile(r"([xyz])(position|rotation|scale)", re.IGNORECASE)
 _CENTIMETRE = 0.01
 # The End Sites that we write, in centimetres. With our joint names, they mark a file that needs no inference.
 _TIPS = {"left_foot": (0, 0, 6.25), "right_foot": (0, 0, 6.25), "head": (0, 15.625, 0)}
@@ -28,9 +28,9 @@ def read_bvh(path: Path, infer: bool = True) -> Capture | Motion:
     """The file's own skeleton and channels, or, unless told to `infer`, the Motion that `write_bvh` wrote."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = ((number, line) for number, line in numbered_lines(file) if not line.isspace())
-        nodes = _read_hierarchy(_Words(lines))
+        nodes, columns = _read_hierarchy(_Words(lines))
         frames, fps = _read_timing(lines)
-        values = _read_frames(lines, frames, sum(len(node.shifts) + len(node.turns) for node in nodes))
+        values = _read_frames(lines, frames, columns)
     scale = np.ones(values.shape[1])
     scale[[column for node in nodes for _, column in node.turns]] = np.pi / 180
     values *= scale
@@ -69,7 +69,8 @@ class _Words:
         return word.upper()
 
 
-def _read_hierarchy(words: _Words) -> list[Node]:
+def _read_hierarchy(words: _Words) -> tuple[list[Node], int]:
+    """The nodes and the number of channels. Scale channels are counted but not used."""
     words.expect("HIERARCHY")
     nodes: list[Node] = []
     opened: list[int] = []
@@ -78,7 +79,7 @@ def _read_hierarchy(words: _Words) -> list[Node]:
         choices = ("JOINT", "END", "OFFSET", "CHANNELS", "}") if opened else ("ROOT", "MOTION") if nodes else ("ROOT",)
         keyword = words.expect(*choices)
         if keyword == "MOTION":
-            return nodes
+            return nodes, columns
         if keyword == "}":
             opened.pop()
         elif keyword == "OFFSET":
@@ -86,14 +87,16 @@ def _read_hierarchy(words: _Words) -> list[Node]:
             nodes[opened[-1]] = replace(nodes[opened[-1]], offset=np.array(offset))
         elif keyword == "CHANNELS":
             node = nodes[opened[-1]]
-            for _ in range(int(words.expect(*"0123456789"))):
+            if not re.fullmatch("[0-9]", count := words.take()):
+                raise ValueError(f"line {words.line}: CHANNELS needs a count from 0 to 9, not {count[:40]!r}")
+            for _ in range(int(count)):
                 word = words.take()
                 if not (match := _CHANNEL.fullmatch(word)):
-                    raise ValueError(f"line {words.line}: {word[:40]!r} is not a position or rotation channel")
+                    raise ValueError(f"line {words.line}: {word[:40]!r} is not a channel, such as Xrotation")
                 channel = ("xyz".index(match[1].lower()), columns)
                 if match[2].lower() == "position":
                     node = replace(node, shifts=(*node.shifts, channel))
-                else:
+                elif match[2].lower() == "rotation":
                     node = replace(node, turns=(*node.turns, channel))
                 columns += 1
             if len(node.shifts) + len(node.turns) > 9:
@@ -164,8 +167,8 @@ def _subtract_offsets(nodes: list[Node], values: np.ndarray) -> None:
 
 def _own_motion(capture: Capture) -> Motion | None:
     nodes = capture.nodes
-    tips = {nodes[node.parent].name: tuple(node.offset) for node in nodes if not node.name}
-    index = {node.name: number for number, node in enumerate(nodes) if node.name}
+    tips = {nodes[node.parent].name.lower(): tuple(node.offset) for node in nodes if not node.name}
+    index = {node.name.lower(): number for number, node in enumerate(nodes) if node.name}
     if tips != _TIPS or set(index) != set(skeleton.JOINT_NAMES):
         return None
     order = [index[name] for name in skeleton.JOINT_NAMES]

@@ -7,9 +7,10 @@ import numpy as np
 
 from avatar import skeleton
 from avatar.motion import placement
-from avatar.motion.anatomy import SIDES, identify
+from avatar.motion.anatomy import identify
 from avatar.motion.capture import Capture
 from avatar.motion.clip import AVERAGE_JOINTS, Motion, Origin, blocks
+from avatar.motion.limbs import SIDES
 from avatar.motion.rest_pose import SPINE, Samples, find_frames, level_feet, standing_frame
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, PARENTS, rotate
 
@@ -22,6 +23,8 @@ def convert(capture: Capture, joint_map: Mapping[str, str] | None, up: str | Non
     anatomy = identify(
         capture.nodes, capture.kinematics(values[placement.sample_frames(len(values), 40)])[0], joint_map
     )
+    if (roots := sum(node.parent < 0 for node in capture.nodes)) > 1:
+        notes.append(f"The file has {roots} skeletons and one was read; a joint map of all limbs can choose another.")
     if anatomy.left_handed:
         capture = replace(capture, reflected=True)
         notes.append("The file's left and right are a mirror image of a body's, so its X axis was reversed.")

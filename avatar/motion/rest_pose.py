@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from avatar.motion.anatomy import LIMB_JOINTS, SIDES
+from avatar.motion.limbs import LIMB_JOINTS, SIDES
 from avatar.skeleton import axis_angle_to_matrix, rotate, rotation_between, unit
 
 X, Y, Z = np.eye(3)
@@ -143,7 +143,8 @@ def _straighten_trunk(
     straight = np.vecdot(trunk, unit(samples.centre("hip") - samples.centre("knee"))) > 0.95
     straight &= np.vecdot(trunk, unit(samples.centre("hip") - samples.centre("ankle"))) > 0.97
     # Bones with axes of their own follow the spine's curves, so there even a small lean is no posture.
-    corrected, allowed = {}, 0.0 if own_axes else _POSTURE
+    allowed = 0.0 if own_axes else _POSTURE
+    corrected: dict[str, np.ndarray] = {}
     for joint in SPINE[: 5 if own_axes else 4] if straight.mean() > 0.02 else ():
         if joint in frames:
             _, up, forward = (rotate(samples.rotations[joint].mT, trunk)[straight] @ frames[joint]).T

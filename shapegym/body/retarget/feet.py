@@ -35,7 +35,7 @@ def carry(puppet: Puppet, performance: Performance, pose: Pose) -> Pose:
 
     heights = puppet.heights(placed)
     misses = (heights[:, puppet.is_foot] * performance.planted).sum(axis=1) / np.maximum(performance.planted.sum(1), 1)
-    on_feet = fill(misses, performance.planted.any(axis=1))
+    on_feet = fill(misses, performance.planted.sum(axis=1) > 0)
     lying = performance.resting[:, :2].max(axis=1)
     pose.position[:, 2] -= blur(lying * heights.min(axis=1) + (1 - lying) * on_feet, 0.12 * fps)
     return pose

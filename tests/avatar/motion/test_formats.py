@@ -258,6 +258,22 @@ def test_written_files_read_back_the_same(tmp_path, walk, suffix):
         assert suffix == ".bvh" or np.array_equal(back.betas, motion.betas)
 
 
+def test_our_own_bvh_reads_the_same_in_capitals(tmp_path, walk):
+    write_motion(walk, path := tmp_path / "out.bvh")
+    path.write_text(path.read_text().upper())
+    np.testing.assert_allclose(read_motion(path).joints(), walk.joints(), atol=1e-6)
+
+
+def test_scale_channels_and_a_second_skeleton_are_passed_over(write_rig):
+    path = write_rig("xsens")
+    clean, (header, rows) = read_motion(path), path.read_text().split("0.033333\n")
+    prop = "ROOT ball\n{\nOFFSET 0 0 0\nCHANNELS 3 Xscale Yscale Zscale\n}\nMOTION"
+    path.write_text(header.replace("MOTION", prop) + "0.033333\n" + rows.replace("\n", " 1 1 1\n"))
+    motion = read_motion(path)
+    np.testing.assert_array_equal(motion.poses, clean.poses)
+    assert "2 skeletons" in motion.origin.notes[0]
+
+
 def test_written_bvh_means_the_same_to_another_reader(tmp_path, walk, file_positions):
     write_motion(walk, tmp_path / "out.bvh")
     wrist = file_positions(tmp_path / "out.bvh", range(len(walk)))["left_wrist"]
