@@ -183,7 +183,7 @@ class Episodes:
     def checked(self, actions: Any, width: int, rows: Rows) -> np.ndarray:
         """`actions` as an (n, width) array, or an error before anything has changed."""
         running = self._running[rows]
-        if not running.all():
+        if np.count_nonzero(running) < len(running):
             raise gym.error.ResetNeeded("Call reset() before step(), and again after an episode has ended")
         values = np.asarray(actions, dtype=float)
         if values.shape != (len(running), width):
@@ -192,7 +192,7 @@ class Episodes:
             if self.count == 1 and given[:1] == (1,):
                 given, wanted = given[1:], wanted[1:]
             raise ValueError(f"The action has shape {given}, but must have shape {wanted}")
-        if not np.isfinite(values).all():
+        if np.count_nonzero(np.isfinite(values)) < values.size:
             row, column = np.argwhere(~np.isfinite(values))[0]
             where = f" of environment {self._rows[rows][row]}" if self.count > 1 else ""
             raise ValueError(f"The action must be finite, but entry {column}{where} is {values[row, column]}")

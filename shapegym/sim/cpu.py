@@ -141,7 +141,7 @@ class Simulations:
             raised = True
         qvel = self.qvel[rows]
         diverged = ~(np.vecdot(qvel, qvel) < _RUNAWAY_SPEED_SQUARED)
-        if raised or self.batch.warning.any() or diverged.any():
+        if raised or np.count_nonzero(self.batch.warning) or np.count_nonzero(diverged):
             diverged |= (self.batch.status[rows] != 0) | self.batch.warning[rows].any(axis=(1, 2))
             self.batch.warning[:] = 0
             lost = np.arange(len(self.bodies))[rows][diverged]

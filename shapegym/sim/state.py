@@ -5,15 +5,19 @@ from functools import cached_property
 from math import cos, radians
 from typing import Any
 
+import numpy as np
+
 from shapegym.body.anatomy import LEFT_FOOT, LEFT_HAND, LINKS, PELVIS, RIGHT_FOOT, RIGHT_HAND, TORSO
 from shapegym.body.model import Sizes
 
 Array = Any
 
 _FEET = (LEFT_FOOT, RIGHT_FOOT)
-_IS_FOOT = [float(link in _FEET) for link in range(len(LINKS))]
-_IS_NOT_FOOT = [1.0 - flag for flag in _IS_FOOT]
-_MUST_STAY_UP = [float(link not in (*_FEET, LEFT_HAND, RIGHT_HAND)) for link in range(len(LINKS))]
+# For each link: is it a foot, is it not, and must it stay off the ground?
+_LINK_GROUPS = np.array(
+    [(link in _FEET, link not in _FEET, link not in (*_FEET, LEFT_HAND, RIGHT_HAND)) for link in range(len(LINKS))],
+    dtype=float,
+)
 _UPRIGHT = cos(radians(30))
 
 
@@ -36,22 +40,22 @@ class State:
     goal: Array  # (N, 3)
     body: Sizes  # (N,) each
 
-    @cached_property
+    @property
     def xp(self) -> Any:
         """The array library: numpy on the CPU."""
-        return self.qpos.__array_namespace__()
+        return np if type(self.qpos) is np.ndarray else self.qpos.__array_namespace__()
 
-    @cached_property
+    @property
     def pelvis_position(self) -> Array:
         """(N, 3)"""
         return self.qpos[:, :3]
 
-    @cached_property
+    @property
     def angles(self) -> Array:
         """(N, 28) hinge angles."""
         return self.qpos[:, 7:]
 
-    @cached_property
+    @property
     def speeds(self) -> Array:
         """(N, 28) hinge speeds."""
         return self.qvel[:, 6:]
@@ -61,21 +65,21 @@ class State:
         """(N,) the pelvis's height over its standing height."""
         return self.qpos[:, 2] / self.body.pelvis_height
 
-    @cached_property
+    @property
     def uprightness(self) -> Array:
         """(N,) cosine of the torso's lean."""
         return self.link_rotation[:, TORSO, 2, 2]
 
     @cached_property
     def _contacts(self) -> Array:
-        return self.touching @ self.xp.asarray([_IS_FOOT, _IS_NOT_FOOT, _MUST_STAY_UP]).T > 0
+        return self.touching @ self.xp.asarray(_LINK_GROUPS) > 0.0
 
-    @cached_property
+    @property
     def on_feet(self) -> Array:
         """(N,) at least one foot, and nothing but feet, on the ground."""
         return self._contacts[:, 0] & ~self._contacts[:, 1]
 
-    @cached_property
+    @property
     def fallen(self) -> Array:
         """(N,) a link other than the feet and hands touches the ground."""
         return self._contacts[:, 2]

@@ -41,8 +41,8 @@ class GetUp(Task):
             "goal": 0.5,
             "settled": 0.7,
             "rest_pose": 0.5,
-            "effort": -0.2,
-            "action_change": -0.3,
+            "effort": -0.3,
+            "action_change": -0.5,
         }
     )
 
@@ -62,13 +62,14 @@ class GetUp(Task):
         # How far the feet are from the spot on the ground under the centre of mass.
         beside = 0.5 * (left + right)[:, :2] - state.com[:, :2]
         gap = xp.vecdot(beside, beside) + left[:, 2] ** 2 + right[:, 2] ** 2
+        standing = xp.astype(state.standing, height.dtype)
         return {
             "height": height,
             "upright": 0.5 + 0.5 * state.uprightness,
             "support": height / (1.0 + gap / (0.25 * state.body.pelvis_height) ** 2),
-            "goal": xp.astype(state.standing, height.dtype),
-            "settled": state.standing * rewards.stillness(state),
-            "rest_pose": state.standing * rewards.rest_pose(state),
+            "goal": standing,
+            "settled": standing * rewards.stillness(state),
+            "rest_pose": standing * rewards.rest_pose(state),
             "effort": rewards.effort(state),
             "action_change": rewards.action_change(state),
         }

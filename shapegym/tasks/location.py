@@ -28,8 +28,8 @@ class Location(Task):
             "settled": 0.7,
             "posture": 0.4,
             "rest_pose": 0.4,
-            "effort": -0.3,
-            "action_change": -0.3,
+            "effort": -0.5,
+            "action_change": -0.7,
         }
     )
 
@@ -52,7 +52,7 @@ class Location(Task):
         offset, distance = _way_to_goal(state)
         direction = offset / (distance[:, None] + 1e-6)
         arrived = distance < _ARRIVED
-        reached = (distance <= RADIUS) & state.standing
+        reached = xp.astype((distance <= RADIUS) & state.standing, distance.dtype)
         facing = 0.5 + 0.5 * xp.vecdot(state.link_rotation[:, PELVIS, :2, 0], direction)
         return {
             "progress": xp.where(arrived, 1.0, rewards.approach(state, direction, _SPEED * xp.sqrt(state.body.legs))),

@@ -1,19 +1,22 @@
 """What every agent senses of its own body."""
 
+import numpy as np
+
 from shapegym.body.anatomy import HEAD, LEFT_FOOT, LEFT_HAND, PELVIS, RIGHT_FOOT, RIGHT_HAND
 from shapegym.body.model import CONDITIONING_SIZE, Sizes
 from shapegym.sim.state import Array, State
 
 EXTREMITIES = (HEAD, LEFT_HAND, RIGHT_HAND, LEFT_FOOT, RIGHT_FOOT)
+_EXTREMITY_INDICES = np.array(EXTREMITIES)
 
 
 def observe_body(state: State) -> dict[str, Array]:
     """Named (N, k) blocks in SI units. Vectors are in the pelvis's frame, and positions are from its origin."""
     xp = state.xp
     origin = state.pelvis_position
-    extremities = state.link_position[:, EXTREMITIES, :]
-    motion = xp.stack([state.qvel[:, :3], state.com - origin, state.com_velocity], axis=1)
-    local = state.in_pelvis_frame(xp.concat([motion, extremities - origin[:, None, :]], axis=1))
+    extremities = xp.take(state.link_position, xp.asarray(_EXTREMITY_INDICES), axis=1)
+    motion = (state.qvel[:, None, :3], (state.com - origin)[:, None, :], state.com_velocity[:, None, :])
+    local = state.in_pelvis_frame(xp.concat([*motion, extremities - origin[:, None, :]], axis=1))
     return {
         "pelvis_height": origin[:, 2:],
         "up": state.link_rotation[:, PELVIS, 2, :],
@@ -32,4 +35,5 @@ def observe_body(state: State) -> dict[str, Array]:
 
 def conditioning_vector(body: Sizes) -> Array:
     """(N, 8): legs, arms, the lengths of thigh, shin, upper arm, forearm and torso, and mass."""
-    return body.legs.__array_namespace__().asarray(body[:CONDITIONING_SIZE]).T
+    xp = body.legs.__array_namespace__()
+    return xp.reshape(xp.concat(body[:CONDITIONING_SIZE]), (CONDITIONING_SIZE, body.legs.shape[0])).T

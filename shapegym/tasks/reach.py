@@ -26,8 +26,8 @@ class Reach(Task):
             "settled": 0.5,
             "posture": 0.15,
             "rest_pose": 0.15,
-            "effort": -0.3,
-            "action_change": -0.3,
+            "effort": -0.5,
+            "action_change": -0.7,
         }
     )
 
@@ -53,11 +53,12 @@ class Reach(Task):
         offset = state.goal[:, :2] - state.qpos[:, :2]
         away = state.norm(offset)
         walking = rewards.approach(state, offset / (away[:, None] + 1e-6), _SPEED)
+        goal = xp.astype(reached, distance.dtype)
         return {
             "progress": xp.where(reached | (away < 0.25 + 0.4 * state.body.arm_length), 1.0, walking),
             "closeness": 0.5 * (xp.exp(-distance) + xp.exp(-5.0 * distance)),
-            "goal": xp.astype(reached, distance.dtype),
-            "settled": reached * rewards.stillness(state),
+            "goal": goal,
+            "settled": goal * rewards.stillness(state),
             "posture": rewards.posture(state),
             "rest_pose": rewards.rest_pose(state),
             "effort": rewards.effort(state),

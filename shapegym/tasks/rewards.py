@@ -14,7 +14,7 @@ def _squash(state: State, values: Array, scale: float) -> Array:
 
 def effort(state: State) -> Array:
     """A cost: the servos' demand as a share of their torque limits."""
-    return _squash(state, (state.target - state.angles) / SATURATION, 1.0)
+    return _squash(state, (state.target - state.angles) / state.xp.asarray(SATURATION), 1.0)
 
 
 def action_change(state: State) -> Array:
@@ -29,7 +29,7 @@ def stillness(state: State) -> Array:
 
 def rest_pose(state: State) -> Array:
     """1 in the standing pose."""
-    return 1.0 - _squash(state, state.angles - STANDING_POSE, 0.3)
+    return 1.0 - _squash(state, state.angles - state.xp.asarray(STANDING_POSE), 0.3)
 
 
 def posture(state: State) -> Array:
