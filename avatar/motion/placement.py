@@ -20,6 +20,7 @@ UP_AXES = {
 LEG_LENGTH = 0.82
 # Metre, decimetre, centimetre, millimetre, inch, foot, and the CMU database's unit.
 _UNITS = (1.0, 0.1, 0.01, 0.001, 0.0254, 0.3048, 0.0254 / 0.45)
+_DIP = 0.06  # How far below the floor a hand may stay, rather than leave the feet above it.
 _FLESH = {"pelvis": 0.09, "hip": 0.08, "spine": 0.08, "knee": 0.05, "ankle": 0.04, "foot": 0.02, "neck": 0.05}
 _FLESH |= {"collar": 0.05, "head": 0.07, "shoulder": 0.05, "elbow": 0.04, "wrist": 0.03, "hand": 0.02}
 #: How far the skin is from each joint, in metres.
@@ -74,11 +75,17 @@ def find_floor(motion: Motion) -> tuple[np.ndarray, float]:
     """
     positions, rotations = motion.kinematics(sample_frames(len(motion), 2000))
     soles = sole_points(motion.rest_joints, positions, rotations).reshape(-1, 4, 3)
-    points = np.concatenate([soles, positions - JOINT_RADII[:, None] * (0, 1, 0)], axis=1)
-    lowest = points[np.arange(len(points)), points[..., 1].argmin(axis=1)]
+    # Hands are captured badly, and often dip through the floor. Where the body is on its feet, only they count.
+    points = np.concatenate([soles, (positions - JOINT_RADII[:, None] * (0, 1, 0))[:, :-2]], axis=1)
+    frames, low = np.arange(len(points)), points[..., 1]
+    sole, lowest = points[frames, low[:, :4].argmin(axis=1)], points[frames, low.argmin(axis=1)]
+    on_feet = (sole[:, 1] < lowest[:, 1] + 0.1) & (positions[:, 0, 1] > sole[:, 1] + 0.3)
+    if on_feet.mean() > 0.1 and sole[on_feet, 1].min() < lowest[:, 1].min() + 0.15:
+        lowest = sole[on_feet]
     normal = _floor_normal(lowest)
     heights = lowest @ normal
-    return normal, float(np.median(heights[heights <= np.quantile(heights, 0.1) + 0.03]))
+    floor = np.median(heights[heights <= np.quantile(heights, 0.1) + 0.03])
+    return normal, float(min(floor, np.quantile((positions @ normal).min(axis=1), 0.05) + _DIP))
 
 
 def _floor_normal(lowest: np.ndarray) -> np.ndarray:

@@ -55,8 +55,12 @@ class Retargeter:
         fps = performance.fps
         pose = carry(puppet, performance, self._copied)
         pose = settle(puppet, pose, self._goals(puppet, pose), fps)
-        pose = plant(puppet, performance, _lift(puppet, pose, ~puppet.is_foot, 0.1 * fps), self._soles)
-        pose = _lift(puppet, pose, slice(None), 0.05 * fps)[:: self._every]
+        # Planting a foot can put its knee into the floor, and the second round raises the pelvis for that.
+        for _ in range(2 if performance.resting.any() else 1):
+            pose = plant(puppet, performance, _lift(puppet, pose, ~puppet.is_foot, 0.07 * fps), self._soles)
+        supported = np.maximum(performance.resting.max(axis=1), performance.planted.max(axis=1))
+        pose.position[:, 2] -= blur(supported * puppet.heights(puppet.place(pose)).min(axis=1), 0.05 * fps)
+        pose = _lift(puppet, pose, slice(None), 0.04 * fps)[:: self._every]
         quaternions = matrix_to_quaternion(pose.rotation)
         quaternions[1:] *= np.cumprod(np.where(np.vecdot(quaternions[1:], quaternions[:-1]) < 0, -1, 1))[:, None]
         return np.hstack([pose.position, quaternions, pose.angles])

@@ -1,5 +1,6 @@
 """BVH files as other programs write them, made from one known walk, and an independent reader to check against."""
 
+import json
 import re
 from types import SimpleNamespace
 
@@ -227,6 +228,25 @@ def _amc_positions(path, frames):
     return found
 
 
+def _deepmimic_positions(path, frames):
+    """Limbs with bones of length 1 that start at the origin, since the file holds only directions."""
+    rows, found = np.array(json.loads(path.read_text())["Frames"])[frames], {}
+
+    def ball(column):
+        return Rotation.from_quat(rows[:, column : column + 4], scalar_first=True)
+
+    for side, hip, shoulder in (("right", 16, 25), ("left", 30, 39)):
+        for joints, column, above in (
+            ("hip knee ankle", hip, ball(4)),
+            ("shoulder elbow wrist", shoulder, ball(4) * ball(8)),
+        ):
+            upper = above * ball(column)
+            lower = upper * Rotation.from_rotvec(np.outer(rows[:, column + 4], (0, 0, 1)))
+            points = np.cumsum([np.zeros((len(rows), 3)), upper.apply((0, -1, 0)), lower.apply((0, -1, 0))], axis=0)
+            found |= {f"{side}_{joint}": point for joint, point in zip(joints.split(), points, strict=True)}
+    return found
+
+
 @pytest.fixture(scope="session")
 def walk():
     return _walk()
@@ -241,4 +261,5 @@ def write_rig(tmp_path, walk):
 @pytest.fixture(scope="session")
 def file_positions():
     """file_positions(path, frames) gives the file's own forward kinematics, by joint name."""
-    return lambda path, frames: (_amc_positions if path.suffix == ".amc" else _bvh_positions)(path, frames)
+    readers = {".bvh": _bvh_positions, ".amc": _amc_positions, ".txt": _deepmimic_positions}
+    return lambda path, frames: readers[path.suffix](path, frames)

@@ -111,17 +111,16 @@ def test_every_public_clip_is_upright_human_and_true_to_its_file(mocap_folder, f
         for name in ("left_knee", "left_elbow"):
             assert re.search(r"^l|\.L$", names[name], re.IGNORECASE), path
             assert motion.rest_joints[JOINT_INDEX[name], 0] > 0, path
-        if path.suffix != ".txt":
-            theirs = file_positions(path, motion.source_frames[frames].astype(int))
-            # The transform's levelling of the floor is left out, so that it counts as error.
-            turn = np.round(motion.transform[:3, :3] / motion.origin.unit)
-            bones = [
-                ((theirs[names[b]] - theirs[names[a]]) @ turn.T, ours[:, JOINT_INDEX[b]] - ours[:, JOINT_INDEX[a]])
-                for a, b in BONES
-            ]
-            errors[path.name] = np.mean([degrees_between(*pair) for pair in bones])
+        theirs = file_positions(path, motion.source_frames[frames].astype(int))
+        # The transform's levelling of the floor is left out, so that it counts as error.
+        turn = np.round(motion.transform[:3, :3] / motion.origin.unit)
+        bones = [
+            ((theirs[names[b]] - theirs[names[a]]) @ turn.T, ours[:, JOINT_INDEX[b]] - ours[:, JOINT_INDEX[a]])
+            for a, b in BONES
+        ]
+        errors[path.name] = np.mean([degrees_between(*pair) for pair in bones])
     print(f"limb directions: mean {np.mean(list(errors.values())):.2f}, worst {max(errors.values()):.2f} degrees")
-    assert len(errors) == 151
+    assert len(errors) == 153
     assert max(errors.values()) < 2, max(errors, key=errors.get)
 
 
