@@ -59,3 +59,22 @@ def resolve_shapes(shapes: Shapes) -> tuple[BodyShape, ...]:
         if not isinstance(shape, BodyShape):
             raise ValueError(f"A shape must be a BodyShape(legs=..., arms=...), not {shape!r}")
     return resolved
+
+
+def parse_shapes(words: Iterable[str]) -> tuple[BodyShape, ...]:
+    """Shapes from words such as "corners" (a split) and "1.5,0.75" (legs, arms)."""
+    shapes: list[BodyShape] = []
+    for word in words:
+        if word in SPLITS:
+            shapes += SPLITS[word]
+            continue
+        try:
+            legs, arms = map(float, word.split(","))
+        except ValueError:
+            raise ValueError(
+                f"A shape is LEGS,ARMS, such as 1.5,0.75, or one of {', '.join(SPLITS)}; not {word!r}"
+            ) from None
+        shapes.append(BodyShape(legs, arms))
+    if not shapes:
+        raise ValueError("Give at least one shape")
+    return tuple(dict.fromkeys(shapes))

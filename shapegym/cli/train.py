@@ -1,0 +1,65 @@
+"""`shapegym train`"""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from avatar.extras import require_extra
+from shapegym.envs.registry import resolve_id
+from shapegym.training.recipe import Recipe, tuned_recipe
+
+
+@dataclass(frozen=True)
+class Train:
+    """Train a policy with stable-baselines3's PPO. Name the task before --help to see its tuned defaults."""
+
+    task: tyro.conf.Positional[str]
+    """getup, location, reach, or your own as my_module:MyTask-v0."""
+    recipe: tyro.conf.OmitArgPrefixes[Recipe]
+    out: Path
+    """The run's folder. It gets policy.onnx, a checkpoint and TensorBoard logs."""
+    resume: bool = False
+    """Continue the run in that folder, with its settings unless others are given."""
+    minutes: float = float("inf")
+    """Stop after this long, even if samples are left."""
+    checkpoint_seconds: float = 60.0
+    threads: int | None = None
+    """Cores to use; all of them by default."""
+    device: str = "cpu"
+    """Where the networks learn: cpu or cuda."""
+
+
+def main(args: list[str], prog: str) -> None:
+    require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors", "tensorboard")
+    from shapegym.training.checkpoint import CHECKPOINT_FILE, read_record
+    from shapegym.training.run import train
+
+    # The defaults depend on the task and on the run being resumed, so those are read first.
+    early = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
+    early.add_argument("--out", type=Path)
+    early.add_argument("--resume", action="store_true")
+    known = early.parse_known_args(args)[0]
+    if not args or args[0].startswith("-"):
+        tyro.cli(Train, args=["--help"], prog=prog)
+    env_id = resolve_id(args[0])
+    out = known.out or Path("runs", args[0].rpartition(":")[2])
+    recipe = tuned_recipe(env_id)
+    if known.resume:
+        record = read_record(out / CHECKPOINT_FILE)
+        if record.get("env_id") != env_id:
+            raise ValueError(f"The run in {out} trains {record.get('env_id')}, not {env_id}")
+        recipe = Recipe(**record["recipe"])
+    options = tyro.cli(Train, args=args, prog=prog, default=Train(args[0], recipe, out))
+    train(
+        env_id,
+        options.recipe,
+        options.out,
+        resume=options.resume,
+        minutes=options.minutes,
+        checkpoint_seconds=options.checkpoint_seconds,
+        threads=options.threads,
+        device=options.device,
+    )
+    print(f"Saved {options.out}. Next: shapegym evaluate {options.out}")

@@ -1,0 +1,72 @@
+"""Training state in one safetensors file, so that it is written atomically and loading it runs no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from avatar.files import atomic_path
+
+FORMAT_VERSION = 1
+CHECKPOINT_FILE = "checkpoint.safetensors"
+
+Parts = Mapping[str, nn.Module | torch.optim.Optimizer]
+
+
+def _tensors(part: nn.Module | torch.optim.Optimizer) -> dict[str, Tensor]:
+    if isinstance(part, nn.Module):
+        return part.state_dict()
+    states = part.state_dict()["state"]
+    return {f"{index}/{key}": value for index, state in states.items() for key, value in state.items()}
+
+
+def save_checkpoint(path: Path, parts: Parts, record: Mapping[str, Any], dtype: torch.dtype = torch.float32) -> None:
+    """Store named modules and optimisers with a JSON `record`. `dtype` is that of weight matrices."""
+    tensors = {
+        f"{name}/{key}": value.to("cpu", dtype if value.ndim == 2 else value.dtype, copy=True).contiguous()
+        for name, part in parts.items()
+        for key, value in _tensors(part).items()
+    }
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(save(tensors, {"shapegym": json.dumps({**record, "format_version": FORMAT_VERSION})}))
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no checkpoint at {path}")
+    try:
+        with safe_open(path, "pt") as file:
+            record = json.loads((file.metadata() or {})["shapegym"])
+    except (SafetensorError, KeyError) as error:
+        raise ValueError(f"{path} is not a readable shapegym checkpoint: {error}") from error
+    if record["format_version"] != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {record['format_version']}, but this shapegym reads {FORMAT_VERSION}: upgrade it"
+        )
+    return record
+
+
+def load_checkpoint(path: Path, parts: Parts) -> dict[str, Any]:
+    """Fill `parts` from the file and return its record. An optimiser that the file lacks starts afresh."""
+    record = read_record(path)
+    with safe_open(path, "pt") as file:
+        stored = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    for name, part in parts.items():
+        own = {key.removeprefix(f"{name}/"): value for key, value in stored.items() if key.startswith(f"{name}/")}
+        if isinstance(part, nn.Module):
+            try:
+                part.load_state_dict(own)
+            except RuntimeError as error:
+                raise ValueError(f"The {name} in {path} has other layers than this run's: {error}") from error
+            continue
+        states: dict[int, dict[str, Tensor]] = {}
+        for key, value in own.items():
+            index, _, field = key.partition("/")
+            states.setdefault(int(index), {})[field] = value
+        part.load_state_dict({"state": states, "param_groups": part.state_dict()["param_groups"]})
+    return record

@@ -1,0 +1,57 @@
+"""How observations and actions change when the body's left and right are swapped."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from shapegym.body.anatomy import MIRROR_JOINTS, MIRROR_LINKS, MIRROR_SIGNS
+from shapegym.tasks.observation import EXTREMITIES
+
+
+class Mirror(NamedTuple):
+    """The mirror image of `x` is `x[..., order] * signs`."""
+
+    order: np.ndarray
+    signs: np.ndarray
+
+
+def unchanged(width: int) -> Mirror:
+    return Mirror(np.arange(width), np.ones(width))
+
+
+def swapped_halves(width: int) -> Mirror:
+    """The mirror of a symmetric network's hidden units, and of a skill latent."""
+    return Mirror(np.roll(np.arange(width), width // 2), np.ones(width))
+
+
+def _of_links(links: tuple[int, ...], signs: tuple[float, ...]) -> Mirror:
+    opposite = np.array([links.index(MIRROR_LINKS[link]) for link in links])
+    return Mirror((len(signs) * opposite[:, None] + np.arange(len(signs))).ravel(), np.tile(signs, len(links)))
+
+
+ACTION = Mirror(MIRROR_JOINTS, MIRROR_SIGNS)
+_VECTOR = Mirror(np.arange(3), np.array([1.0, -1.0, 1.0]))
+_BY_SUFFIX = {
+    "angular_velocity": Mirror(np.arange(3), np.array([-1.0, 1.0, -1.0])),
+    "joint_angles": ACTION,
+    "joint_speeds": ACTION,
+    "joint_targets": ACTION,
+    "extremity_positions": _of_links(EXTREMITIES, (1.0, -1.0, 1.0)),
+    "extremity_heights": _of_links(EXTREMITIES, (1.0,)),
+    "foot_contacts": Mirror(np.array([1, 0]), np.ones(2)),
+}
+
+
+def of_layout(layout: Mapping[str, int]) -> Mirror:
+    """The mirror of an observation. Blocks not known by name are vectors if 3 wide, and otherwise unchanged."""
+    orders, signs, start = [], [], 0
+    for name, width in layout.items():
+        known = (mirror for suffix, mirror in _BY_SUFFIX.items() if name.endswith(suffix))
+        block = next(
+            known, _VECTOR if width == 3 else (swapped_halves if name.endswith("latent") else unchanged)(width)
+        )
+        orders.append(start + block.order)
+        signs.append(block.signs)
+        start += width
+    return Mirror(np.concatenate(orders), np.concatenate(signs))

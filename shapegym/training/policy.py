@@ -1,0 +1,76 @@
+"""The actor and critic that `shapegym train` gives to stable-baselines3."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import Schedule
+from torch import Tensor, nn
+
+from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE
+from shapegym.training import mirror
+from shapegym.training.networks import Normalizer, block_slices, perceptron
+from shapegym.training.recipe import Recipe
+from shapegym.training.soap import Soap
+
+_RADIANS_AN_OUTPUT = 0.5
+
+
+class _Actor(nn.Module):
+    """Mean actions. PD targets are the network's offsets from a blend of the standing pose and the current one."""
+
+    standing: Tensor
+    scale: Tensor
+
+    def __init__(self, normalizer: Normalizer, network: nn.Module, angles: slice, follow: float) -> None:
+        super().__init__()
+        self.layers, self.angles, self.follow = nn.Sequential(normalizer, network), angles, follow
+        self.register_buffer("standing", torch.tensor(STANDING_POSE, dtype=torch.float32), persistent=False)
+        self.register_buffer("scale", torch.tensor(ACTION_SCALE, dtype=torch.float32), persistent=False)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        offset = _RADIANS_AN_OUTPUT * self.layers(observation)
+        return (offset + self.follow * (observation[:, self.angles] - self.standing)) / self.scale
+
+
+class ShapePolicy(ActorCriticPolicy):
+    """Normalises observations itself, so its weights are all that is needed to run it.
+
+    `layout` is the environment's `observation_layout`.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        layout: Mapping[str, int],
+        symmetric: bool,
+        recipe: Recipe,
+        **kwargs: Any,
+    ) -> None:
+        self._design = (layout, symmetric, recipe)
+        super().__init__(*args, **kwargs)
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        layout, symmetric, recipe = self._design
+        width = sum(layout.values())
+        inputs = mirror.of_layout(layout)
+        actor, critic = (
+            perceptron(width, recipe.hidden, len(out.order), mirrors=(inputs, out) if symmetric else None, gain=gain)
+            for out, gain in ((mirror.ACTION, 0.02), (mirror.unchanged(1), 0.3))
+        )
+        normalizer = Normalizer(width, inputs if symmetric else None)
+        angles = block_slices(layout)["joint_angles"]
+        self.net_arch = []
+        self._build_mlp_extractor()
+        self.action_net = _Actor(normalizer, actor, angles, recipe.follow)
+        self.value_net = nn.Sequential(normalizer, critic)  # type: ignore[assignment]
+        self.log_std = nn.Parameter(torch.tensor(np.log(recipe.noise / ACTION_SCALE), dtype=torch.float32))
+        groups = [{"params": [*actor.parameters(), self.log_std]}, {"params": critic.parameters()}]
+
+        self.optimizer = Soap(groups, lr=lr_schedule(1))
+
+    @property
+    def normalizer(self) -> Normalizer:
+        return self.action_net.layers[0]

@@ -1,0 +1,61 @@
+"""The settings of a PPO run, and the tuned ones for each task. Importing this does not need torch."""
+
+from dataclasses import dataclass
+
+from shapegym.body.shape import BodyShape, parse_shapes
+
+
+@dataclass(frozen=True)
+class Recipe:
+    samples: int = 8_000_000
+    """Decisions to train for. The schedules span this many."""
+    seed: int = 0
+    shapes: tuple[str, ...] = ("all",)
+    """Names of splits, and LEGS,ARMS pairs such as 1.5,0.75."""
+    conditioning: bool = True
+    """Whether the policy sees the body's measurements."""
+    envs: int = 280
+    horizon: int = 16
+    """Decisions from each environment between updates."""
+    epochs: int = 3
+    minibatches: int = 2
+    hidden: tuple[int, ...] = (256, 128)
+    gamma: float = 0.98
+    gae_lambda: float = 0.92
+    entropy: float = 0.002
+    kl: float = 0.04
+    """The change of policy an update aims for. It falls to a tenth over the last half of the run."""
+    noise: float = 0.2
+    """Initial exploration noise: radians of PD target."""
+    follow: float = 0.0
+    """0 makes the network's output an offset from the standing pose, 1 an offset from the current pose."""
+    lift: float = 0.0
+    """A training aid: an upward pull of this share of body weight, withdrawn from each body as it reaches the goal."""
+    episode_seconds: float | None = None
+    """Shorter episodes than the task's spend less time standing at the goal."""
+
+    def __post_init__(self) -> None:
+        for name in ("samples", "envs", "horizon", "epochs", "minibatches", "kl", "noise"):
+            if not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be positive, not {getattr(self, name)}")
+        if not 0 <= self.seed < 2**31:
+            raise ValueError(f"seed must be from 0 to 2^31, not {self.seed}")
+        if not self.hidden or any(width < 2 or width % 2 for width in self.hidden):
+            raise ValueError(f"hidden must be even layer widths, not {self.hidden}")
+        for name in ("hidden", "shapes"):  # lists, when read back from JSON
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @property
+    def bodies(self) -> tuple[BodyShape, ...]:
+        return parse_shapes(self.shapes)
+
+
+_DIRECT = {
+    "ShapeLocation-v0": Recipe(episode_seconds=7.0),
+    "ShapeReach-v0": Recipe(samples=20_000_000, episode_seconds=4.5),
+    "ShapeGetUp-v0": Recipe(samples=16_000_000, noise=0.25, follow=0.8, lift=0.4, episode_seconds=4.5),
+}
+
+
+def tuned_recipe(env_id: str) -> Recipe:
+    return _DIRECT.get(env_id, Recipe())

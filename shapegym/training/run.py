@@ -1,0 +1,158 @@
+"""A PPO run in a folder: checkpoints, the exported policy, logs, and resuming."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+from tqdm import tqdm
+
+from shapegym.envs.policy import POLICY_FILE
+from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env
+from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, save_checkpoint
+from shapegym.training.curriculum import Curriculum
+from shapegym.training.export_sb3 import export_policy
+from shapegym.training.ppo import ShapePPO
+from shapegym.training.recipe import Recipe
+
+_CURVE_POINTS = 60
+
+
+def select_device(name: str) -> torch.device:
+    if name not in ("cpu", "cuda"):
+        raise ValueError(f"device must be cpu or cuda, not {name!r}")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ValueError("device is cuda, but torch finds no CUDA GPU here")
+    return torch.device(name)
+
+
+class _Run(BaseCallback):
+    model: ShapePPO
+
+    def __init__(self, model: ShapePPO, env: ShapeVecEnv, env_id: str, folder: Path) -> None:
+        super().__init__()
+        self.model, self._episodes, self._env_id, self._folder = model, env.episodes, env_id, folder
+        self._curriculum = Curriculum(env.episodes, model.recipe.bodies, model.recipe.lift)
+        self._parts = {"policy": model.policy, "optimizer": model.policy.optimizer}
+        self._returns = model.get_vec_normalize_env().ret_rms  # type: ignore[union-attr]
+        self._curve: list[dict[str, float]] = []
+        self._ended: list[dict[str, Any]] = []
+        self._earlier_seconds = 0.0
+
+    def resume(self) -> None:
+        record = load_checkpoint(self._folder / CHECKPOINT_FILE, self._parts)
+        self.model.num_timesteps, self.model.actor_rate = record["samples"], record["actor_rate"]
+        self._returns.mean, self._returns.var, self._returns.count = np.array(record["returns"])
+        self._curriculum.success, self._curriculum.lift = np.array(record["curriculum"])
+        self._curve, self._earlier_seconds = record["curve"], record["seconds"]
+        # Otherwise the run would replay its first episodes.
+        self.model.set_random_seed((self.model.recipe.seed + record["samples"]) % 2**31)
+
+    def learn(self, minutes: float, checkpoint_seconds: float) -> None:
+        model, recipe = self.model, self.model.recipe
+        self._began = self._saved = time.monotonic()
+        self._deadline, self._interval = self._began + 60 * minutes, checkpoint_seconds
+        model.set_logger(Logger(None, [TensorBoardOutputFormat(str(self._folder / "tensorboard"))]))
+        self._curriculum.apply(model.progress)
+        with tqdm(total=recipe.samples, initial=model.num_timesteps, unit_scale=True, mininterval=2) as self._bar:
+            try:
+                model.learn(recipe.samples - model.num_timesteps, self, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+                self._save()
+            finally:
+                model.logger.close()
+
+    def _on_training_start(self) -> None:
+        # Episodes that all began together would show each update only one phase of the task.
+        episodes = self._episodes
+        episodes.clock[:] = np.random.default_rng(self.model.recipe.seed).integers(episodes.length, size=episodes.count)
+
+    def _on_rollout_start(self) -> None:
+        model = self.model
+        self._curriculum.apply(model.progress)
+        self._bar.update(model.num_timesteps - self._bar.n)
+        last = self._curve[-1]["samples"] if self._curve else 0
+        if self._ended and model.num_timesteps - last >= min(500_000, model.recipe.samples / _CURVE_POINTS):
+            self._log()
+        if time.monotonic() - self._saved >= self._interval:
+            self._save()
+
+    def _on_step(self) -> bool:
+        for row in np.flatnonzero(self.locals["dones"]):
+            info = self.locals["infos"][row]
+            self._curriculum.record(info["shape"], info["is_success"], info["reward_terms"].get("goal", 0) > 0)
+            self._ended.append(info)
+        return time.monotonic() < self._deadline
+
+    @property
+    def _seconds(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._began
+
+    def _log(self) -> None:
+        figures = {
+            "success": np.mean([info["is_success"] for info in self._ended]),
+            "worst_body": self._curriculum.success.min(),
+            "return": np.mean([info["episode"]["r"] for info in self._ended]),
+            "lift": self._curriculum.lift.mean(),
+        }
+        for name, value in figures.items():
+            self.logger.record(f"rollout/{name}", value)
+        for name in self._episodes.reward_weights:
+            self.logger.record(f"reward/{name}", np.mean([info["reward_terms"][name] for info in self.locals["infos"]]))
+        self.logger.dump(self.model.num_timesteps)
+        rounded = {name: round(float(value), 3) for name, value in figures.items()}
+        self._curve.append({"samples": self.model.num_timesteps, "seconds": round(self._seconds), **rounded})
+        self._bar.set_postfix(rounded, refresh=False)
+        self._ended = []
+
+    def _save(self) -> None:
+        model = self.model
+        training = {
+            "recipe": asdict(model.recipe),
+            "samples": model.num_timesteps,
+            "seconds": self._seconds,
+            "curve": self._curve,
+        }
+        state = {
+            "env_id": self._env_id,
+            "actor_rate": model.actor_rate,
+            "returns": [float(value) for value in (self._returns.mean, self._returns.var, self._returns.count)],
+            "curriculum": [self._curriculum.success.tolist(), self._curriculum.lift.tolist()],
+        }
+        save_checkpoint(self._folder / CHECKPOINT_FILE, self._parts, training | state)
+        export_policy(model, self._folder / POLICY_FILE, training=training)
+        self._saved = time.monotonic()
+
+
+def train(
+    env_id: str,
+    recipe: Recipe,
+    folder: Path,
+    *,
+    resume: bool = False,
+    minutes: float = float("inf"),
+    checkpoint_seconds: float = 60.0,
+    threads: int | None = None,
+    device: str = "cpu",
+) -> None:
+    """Train until `recipe.samples` or for `minutes`, keeping a checkpoint and `policy.onnx` in `folder`."""
+    if not resume and any((folder / name).exists() for name in (CHECKPOINT_FILE, POLICY_FILE)):
+        raise FileExistsError(f"{folder} already holds a run: continue it with --resume, or choose another --out")
+    select_device(device)
+    if threads:
+        torch.set_num_threads(threads)
+    env = make_vec_env(
+        env_id,
+        recipe.envs,
+        shapes=recipe.bodies,
+        conditioning=recipe.conditioning,
+        episode_seconds=recipe.episode_seconds,
+        threads=threads,
+    )
+    run = _Run(ShapePPO(env, recipe, device), env, env_id, folder)
+    if resume:
+        run.resume()
+    run.learn(minutes, checkpoint_seconds)

@@ -1,0 +1,1 @@
+"""Skill embeddings: track captured motion, then distil the tracker into a latent."""

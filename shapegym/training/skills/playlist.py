@@ -1,0 +1,76 @@
+"""Which reference frame each follower starts at, and which it cuts to next."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shapegym.body.anatomy import CONTROL_HZ, LINKS
+from shapegym.policies.skills import HOLD
+from shapegym.tasks.reference import LOOKAHEAD, Reference
+from shapegym.training.skills.repertoire import Segment
+
+KINDS = ("move", "reach", "rise")
+RISE = KINDS.index("rise")
+_START_SHARES = np.array([0.5, 0.18, 0.32])
+_MARGIN = max(LOOKAHEAD.values()) + HOLD
+_JOINTS_OFF_GROUND = [index for index, link in enumerate(LINKS) if not link.endswith(("foot", "hand"))]
+
+
+class Playlist:
+    """The repertoires of several bodies in one table of frames. Each has the same number of segments."""
+
+    def __init__(self, repertoires: Sequence[Sequence[Segment]], random: np.random.Generator) -> None:
+        self._random = random
+        segments = [segment for repertoire in repertoires for segment in repertoire]
+        self.reference = reference = Reference.joined([segment.reference for segment in segments])
+        lengths = np.array([len(segment.reference.qpos) for segment in segments])
+        self.segment = np.repeat(np.arange(len(segments)), lengths)  # of each frame
+        self.first = lengths.cumsum() - lengths
+        self.last = self.first + np.maximum(lengths - _MARGIN, 1)
+        self.kind = np.array([KINDS.index(segment.kind) for segment in segments])
+        self.failure = np.full(len(segments), 0.5)  # a running rate for each segment
+        self._each = len(repertoires[0])
+        self._weight = np.array([segment.weight for segment in segments]).reshape(-1, self._each)
+        for kind, share in enumerate(_START_SHARES):
+            chosen = self.kind[: self._each] == kind
+            self._weight[:, chosen] *= share / self._weight[:, chosen].sum(axis=1, keepdims=True).clip(1e-9)
+        lowest = (reference.links[:, _JOINTS_OFF_GROUND, 2] + reference.qpos[:, 2:3]).min(axis=1)
+        self.on_ground = (lowest < 0.15) | (self.kind[self.segment] == RISE)
+        velocity = (reference.qvel[:, None, :3] @ reference.rotation)[:, 0]
+        # Frames that are close in these numbers can follow one another.
+        self._likeness = np.hstack(
+            [
+                reference.qpos[:, 7:] * np.where(np.arange(28) < 14, 0.3, 1.0),
+                reference.qvel[:, 20:] * 3 / CONTROL_HZ,
+                2 * reference.rotation[:, 2],
+                1.2 * velocity,
+            ]
+        ).astype(np.float32)
+
+    def draw(self, bodies: np.ndarray, count: int, *, rises: bool) -> np.ndarray:
+        """(n, count) frames of the given bodies (n,), more often from segments that fail."""
+        allowed = (self.kind != RISE) | rises
+        weights = self._weight * (allowed * (0.5 + self.failure)).reshape(self._weight.shape)
+        cumulative = (weights / weights.sum(axis=1, keepdims=True)).cumsum()
+        draws = bodies[:, None] + self._random.uniform(1e-9, 1 - 1e-9, (len(bodies), count))
+        segments = cumulative.searchsorted(draws)
+        return self._random.integers(self.first[segments], self.last[segments])
+
+    def cut(self, frames: np.ndarray, candidates: int) -> np.ndarray:
+        """For each frame, the likest of some random others on the same body."""
+        options = self.draw(self.segment[frames] // self._each, candidates, rises=False)
+        difference = self._likeness[options] - self._likeness[frames, None]
+        distance = np.vecdot(difference, difference) + 1e3 * (self.segment[options] == self.segment[frames, None])
+        return options[np.arange(len(frames)), distance.argmin(axis=1)]
+
+    def rise_from(self, bodies: np.ndarray, up: np.ndarray) -> np.ndarray:
+        """First frames of get-ups that start lying as `up` (n, 3), the world's up in the pelvis's frame, says."""
+        options = self.first[bodies[:, None] * self._each + np.flatnonzero(self.kind[: self._each] == RISE)]
+        score = np.vecdot(self.reference.rotation[options, 2], up[:, None]) + self._random.uniform(
+            0, 0.4, options.shape
+        )
+        return options[np.arange(len(bodies)), score.argmax(axis=1)]
+
+    def record(self, frames: np.ndarray, failed: np.ndarray) -> None:
+        segments = self.segment[frames]
+        self.failure[segments] += 0.05 * (failed - self.failure[segments])
