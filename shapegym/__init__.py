@@ -7,7 +7,7 @@ from shapegym.body.anatomy import JOINT_NAMES, LINKS
 from shapegym.body.shape import BODY_SHAPES, SPLITS, BodyShape
 from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import register_task
-from shapegym.envs.wrappers import ShapeConditioning, ShapeRandomization
+from shapegym.envs.wrappers import ShapeConditioning, ShapeRandomization, SkillActions
 from shapegym.evaluation.benchmark import evaluate
 from shapegym.evaluation.report import Report
 from shapegym.sim.state import State
@@ -24,6 +24,7 @@ __all__ = [
     "Report",
     "ShapeConditioning",
     "ShapeRandomization",
+    "SkillActions",
     "Start",
     "State",
     "Task",

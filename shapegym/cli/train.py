@@ -40,12 +40,13 @@ def main(args: list[str], prog: str) -> None:
     early = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
     early.add_argument("--out", type=Path)
     early.add_argument("--resume", action="store_true")
+    early.add_argument("--skills")
     known = early.parse_known_args(args)[0]
     if not args or args[0].startswith("-"):
         tyro.cli(Train, args=["--help"], prog=prog)
     env_id = resolve_id(args[0])
     out = known.out or Path("runs", args[0].rpartition(":")[2])
-    recipe = tuned_recipe(env_id)
+    recipe = tuned_recipe(env_id, known.skills)
     if known.resume:
         record = read_record(out / CHECKPOINT_FILE)
         if record.get("env_id") != env_id:

@@ -8,6 +8,7 @@ from shapegym.body.model import CONDITIONING_SIZE, Sizes, build_body
 from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
 from shapegym.envs.shapes import Continuous
+from shapegym.policies.skills import HOLD, Skills
 
 
 def policy_contract(env_id: str, episodes: Episodes) -> dict[str, Any]:
@@ -17,7 +18,7 @@ def policy_contract(env_id: str, episodes: Episodes) -> dict[str, Any]:
         "kind": "policy",
         "env_id": env_id,
         "conditioning": episodes.conditioning,
-        "skills": None,
+        "skills": skills_entry(episodes.skills),
         "observation_layout": episodes.observation_layout,
         "shape_layout": list(Sizes._fields[:CONDITIONING_SIZE]),
         **trained_on(episodes.visited | episodes.distribution.support),
@@ -36,6 +37,10 @@ def policy_contract(env_id: str, episodes: Episodes) -> dict[str, Any]:
             "torque_limit": base.actuator_forcerange[:, 1].tolist(),
         },
     }
+
+
+def skills_entry(skills: Skills | None) -> dict[str, Any] | None:
+    return None if skills is None else {"name": skills.name, "fingerprint": skills.fingerprint, "hold_steps": HOLD}
 
 
 def trained_on(support: Iterable[BodyShape | Continuous]) -> dict[str, Any]:

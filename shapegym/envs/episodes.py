@@ -1,7 +1,8 @@
 """The one implementation behind every environment: a batch of episodes of one task."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -13,6 +14,7 @@ from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINTS, STANDING_POS
 from shapegym.body.model import Sizes, build_body
 from shapegym.body.shape import BodyShape, Shapes
 from shapegym.envs.shapes import Continuous, Ranges, Weights, shape_distribution
+from shapegym.policies.skills import HOLD, Skills
 from shapegym.sim.cpu import ALL, Rows, Simulations
 from shapegym.sim.state import State
 from shapegym.tasks.observation import conditioning_vector, observe_body
@@ -34,6 +36,11 @@ class Transition:
     success: np.ndarray
     diverged: np.ndarray
 
+    def extend(self, within: Rows, later: "Transition") -> None:
+        """Take in a further step of some of the episodes: rewards add up, and the rest is the latest."""
+        for name, array in vars(self).items():
+            array[within] = getattr(later, name) + array[within] if name.startswith("reward") else getattr(later, name)
+
     def spread(self, mask: np.ndarray) -> "Transition":
         """The same outcome in the places where `mask` is true, with zeros between."""
         arrays = [np.zeros((len(mask), *array.shape[1:]), array.dtype) for array in vars(self).values()]
@@ -46,8 +53,8 @@ class Episodes:
     """`count` episodes of a task. It steps and resets the rows it is told to, and never resets by itself.
 
     Bodies are dealt out in turn from `shapes` (all 35 by default), or drawn anew at each reset given `randomize`,
-    `weights` or `ranges`. `conditioning` appends the body's measurements to the observation. `threads` defaults
-    to every core, and never changes a result.
+    `weights` or `ranges`. `conditioning` appends the body's measurements to the observation. With `skills`,
+    actions are that embedding's latents, at 6 Hz. `threads` defaults to every core, and never changes a result.
     """
 
     def __init__(
@@ -60,6 +67,7 @@ class Episodes:
         ranges: Ranges | None = None,
         randomize: bool = False,
         conditioning: bool = False,
+        skills: str | os.PathLike[str] | Skills | None = None,
         reward_weights: Mapping[str, float] | None = None,
         episode_seconds: float | None = None,
         integrator: str = "discrete",
@@ -70,6 +78,7 @@ class Episodes:
         self.task = task() if isinstance(task, type) else task
         self.count = count
         self.conditioning = conditioning
+        self.skills = None if skills is None else Skills.of(skills)
         self.reward_weights = _merged_weights(self.task, reward_weights or {})
         self.length = _steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
         self.integrator = integrator
@@ -101,11 +110,11 @@ class Episodes:
 
     @property
     def action_space(self) -> gym.spaces.Box:
-        return gym.spaces.Box(-1.0, 1.0, (len(JOINTS),), np.float32)
+        return gym.spaces.Box(-1.0, 1.0, (self.skills.latent_size if self.skills else len(JOINTS),), np.float32)
 
     @property
     def decisions_a_second(self) -> int:
-        return CONTROL_HZ
+        return CONTROL_HZ // HOLD if self.skills else CONTROL_HZ
 
     def shape(self, row: int) -> BodyShape:
         return self.sim.bodies[row].shape
@@ -157,12 +166,33 @@ class Episodes:
 
     def act(self, actions: Any, rows: Rows = ALL, watch: Callable[[Rows], None] | None = None) -> Transition:
         """Carry out one decision from `action_space`. `watch` is told which rows moved after each control step."""
-        transition = self.step(actions, rows)
-        if watch:
-            watch(rows)
-        return transition
+        if self.skills is None:
+            transition = self.step(actions, rows)
+            if watch:
+                watch(rows)
+            return transition
+        latents, moving = self.checked(actions, self.skills.latent_size, rows), rows
+        within: Rows = ALL
+        for count in range(HOLD):
+            step = self.step(self.decode(self.skills, latents[within], moving), moving, observe=False)
+            if count == 0:
+                total = step
+            else:
+                total.extend(within, step)
+            if watch:
+                watch(moving)
+            going = self._running[rows]
+            if not going.any():
+                break
+            if not going.all():
+                within, moving = np.flatnonzero(going), self._rows[rows][going]
+        return replace(total, observation=self.observe(self.sim.state(rows)))
 
-    def step(self, actions: Any, rows: Rows = ALL) -> Transition:
+    def decode(self, skills: Skills, latents: Any, rows: Rows = ALL) -> np.ndarray:
+        """The actions (n, 28) that `skills` takes now for `latents`, which are clipped to [-1, 1]."""
+        return skills.decode(self.sim.state(rows), self.checked(latents, skills.latent_size, rows).clip(-1.0, 1.0))
+
+    def step(self, actions: Any, rows: Rows = ALL, *, observe: bool = True) -> Transition:
         """Advance by 1/30 s under `actions` (n, 28), which are clipped to [-1, 1]."""
         actions = self.checked(actions, len(JOINTS), rows)
         diverged = self.sim.step(rows, STANDING_POSE + ACTION_SCALE * np.maximum(np.minimum(actions, 1.0), -1.0))
@@ -178,7 +208,8 @@ class Episodes:
         self._running[rows] = ~(terminated | truncated)
         success = truncated & (held >= CONTROL_HZ)
         reward = np.vecdot(terms, self._weights)
-        return Transition(self.observe(state), reward, terms, terminated, truncated, success, diverged)
+        observation = self.observe(state) if observe else np.empty((len(reward), 0), np.float32)
+        return Transition(observation, reward, terms, terminated, truncated, success, diverged)
 
     def checked(self, actions: Any, width: int, rows: Rows) -> np.ndarray:
         """`actions` as an (n, width) array, or an error before anything has changed."""

@@ -1,6 +1,7 @@
 """Trained task policies, and the environments they expect."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from avatar.files import EXPORTED
 from shapegym.envs.registry import task_of
-from shapegym.envs.wrappers import ShapeConditioning, episodes_of, is_conditioned
+from shapegym.envs.wrappers import ShapeConditioning, SkillActions, episodes_of, is_conditioned, skills_of
 from shapegym.policies.network import Network
+from shapegym.policies.skills import Skills
 
 POLICY_FILE = "policy.onnx"
 SHIPPED = EXPORTED / "policies"
@@ -27,12 +29,23 @@ class Policy:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._network = Network(path, "policy")
         self.path, self.contract = self._network.path, self._network.contract
-        self.env_id: str = self.contract["env_id"]
+        self.env_id: str = self.contract["env_id"].rpartition(":")[2]  # a file may not name a module to import
+
+    @cached_property
+    def skills(self) -> Skills | None:
+        """The embedding that turns this policy's actions into PD targets, if it needs one."""
+        wanted = self.contract["skills"]
+        if wanted is None:
+            return None
+        skills = Skills(wanted["name"])
+        if skills.fingerprint != wanted["fingerprint"]:
+            raise ValueError(f"The skills in {skills.folder} have changed since {self.path} was trained over them")
+        return skills
 
     @property
     def env_options(self) -> dict[str, Any]:
         """The keywords that give a vector or SB3 environment this policy's observations and actions."""
-        return {"conditioning": self.contract["conditioning"]}
+        return {"conditioning": self.contract["conditioning"], "skills": self.skills}
 
     def wrap(self, env: gym.Env) -> gym.Env:
         """`env` with just the wrappers that this policy needs and it lacks."""
@@ -41,6 +54,11 @@ class Policy:
             raise ValueError(f"This policy was trained on {self.env_id}, but the environment's task is {task.__name__}")
         if self.contract["conditioning"] and not is_conditioned(env):
             env = ShapeConditioning(env)
+        present = skills_of(env)
+        if present is None and self.skills is not None:
+            return SkillActions(env, self.skills)
+        if present is not None and (self.skills is None or present.fingerprint != self.skills.fingerprint):
+            raise ValueError(f"This environment takes latents of {present.name}, which this policy does not give")
         return env
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:

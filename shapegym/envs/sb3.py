@@ -1,6 +1,6 @@
 """The stable-baselines3 view: an episode that ends is reset within the same step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +11,7 @@ from shapegym.envs.episodes import Episodes
 from shapegym.envs.registry import task_of
 from shapegym.envs.screen import RENDER_MODES, Screen
 from shapegym.envs.shapes import with_scales
+from shapegym.sim.cpu import Rows
 
 
 class ShapeVecEnv(VecEnv):
@@ -19,6 +20,7 @@ class ShapeVecEnv(VecEnv):
     def __init__(self, episodes: Episodes, render_mode: str | None = None) -> None:
         self.episodes, self.render_mode = episodes, render_mode
         self.set_shapes = episodes.set_shapes
+        self.watch: Callable[[Rows], None] | None = None  # told which rows moved after each 30 Hz step
         self._screen = Screen(episodes, render_mode)
         self._returns = np.zeros(episodes.count)
         self._lengths = np.zeros(episodes.count, dtype=int)
@@ -38,7 +40,7 @@ class ShapeVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        step = self.episodes.act(self._actions)
+        step = self.episodes.act(self._actions, watch=self.watch)
         names = tuple(self.episodes.reward_weights)
         infos: list[dict[str, Any]] = [
             {"reward_terms": dict(zip(names, terms, strict=False))} for terms in step.reward_terms.tolist()

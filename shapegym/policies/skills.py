@@ -44,7 +44,12 @@ class Skills:
         self._decoder = Network(self.folder / DECODER_FILE, "skill decoder")
         self._encoder: Network | None = None
         self.contract = self._decoder.contract
+        self.fingerprint: str = self.contract["fingerprint"]
         self.latent_size = self._decoder.input_widths["latent"]
+
+    @classmethod
+    def of(cls, skills: "str | os.PathLike[str] | Skills") -> "Skills":
+        return skills if isinstance(skills, Skills) else cls(skills)
 
     def decode(self, state: State, latents: np.ndarray) -> np.ndarray:
         """Actions (N, 28) for one control step."""

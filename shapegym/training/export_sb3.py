@@ -14,16 +14,17 @@ from stable_baselines3.common.monitor import Monitor
 from torch import Tensor, nn
 
 from shapegym.body.model import CONDITIONING_SIZE
-from shapegym.envs.contract import policy_contract, trained_on
+from shapegym.envs.contract import policy_contract, skills_entry, trained_on
 from shapegym.envs.registry import id_of
 from shapegym.envs.sb3 import ShapeVecEnv
-from shapegym.envs.wrappers import ShapeConditioning, ShapeRandomization
+from shapegym.envs.wrappers import ShapeConditioning, ShapeRandomization, SkillActions
 from shapegym.training.export import write_network
 
 # Wrappers that change neither what a policy sees nor what its actions do, or that the contract records.
 _REPRESENTED = (
     ShapeConditioning,
     ShapeRandomization,
+    SkillActions,
     Monitor,
     gym.RewardWrapper,
     wrappers.NormalizeReward,
@@ -106,6 +107,8 @@ def _contract(env: vec_env.VecEnv | gym.Env) -> dict[str, Any]:
     batches = env.get_attr("episodes")
     contract = policy_contract(specs[0].id, batches[0])
     contract |= trained_on(set().union(*(batch.visited | batch.distribution.support for batch in batches)))
+    if SkillActions in kinds:
+        contract["skills"] = skills_entry(env.get_attr("skills")[0])
     if ShapeConditioning in kinds:
         contract["conditioning"] = True
         contract["observation_layout"]["shape"] = CONDITIONING_SIZE

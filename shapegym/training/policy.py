@@ -56,21 +56,25 @@ class ShapePolicy(ActorCriticPolicy):
         layout, symmetric, recipe = self._design
         width = sum(layout.values())
         inputs = mirror.of_layout(layout)
+        outputs = mirror.swapped_halves(self.action_space.shape[0]) if recipe.skills else mirror.ACTION  # type: ignore[index]
         actor, critic = (
             perceptron(width, recipe.hidden, len(out.order), mirrors=(inputs, out) if symmetric else None, gain=gain)
-            for out, gain in ((mirror.ACTION, 0.02), (mirror.unchanged(1), 0.3))
+            for out, gain in ((outputs, 0.02), (mirror.unchanged(1), 0.3))
         )
         normalizer = Normalizer(width, inputs if symmetric else None)
         angles = block_slices(layout)["joint_angles"]
         self.net_arch = []
         self._build_mlp_extractor()
-        self.action_net = _Actor(normalizer, actor, angles, recipe.follow)
+        self.action_net = (
+            nn.Sequential(normalizer, actor) if recipe.skills else _Actor(normalizer, actor, angles, recipe.follow)
+        )
+        scale = np.ones(len(outputs.order)) if recipe.skills else ACTION_SCALE
         self.value_net = nn.Sequential(normalizer, critic)  # type: ignore[assignment]
-        self.log_std = nn.Parameter(torch.tensor(np.log(recipe.noise / ACTION_SCALE), dtype=torch.float32))
+        self.log_std = nn.Parameter(torch.tensor(np.log(recipe.noise / scale), dtype=torch.float32))
         groups = [{"params": [*actor.parameters(), self.log_std]}, {"params": critic.parameters()}]
 
         self.optimizer = Soap(groups, lr=lr_schedule(1))
 
     @property
     def normalizer(self) -> Normalizer:
-        return self.action_net.layers[0]
+        return self.value_net[0]  # type: ignore[index]

@@ -14,6 +14,8 @@ class Recipe:
     """Names of splits, and LEGS,ARMS pairs such as 1.5,0.75."""
     conditioning: bool = True
     """Whether the policy sees the body's measurements."""
+    skills: str | None = None
+    """Act through this embedding (universal, or a folder) at 6 Hz, instead of setting PD targets."""
     envs: int = 280
     horizon: int = 16
     """Decisions from each environment between updates."""
@@ -26,13 +28,17 @@ class Recipe:
     kl: float = 0.04
     """The change of policy an update aims for. It falls to a tenth over the last half of the run."""
     noise: float = 0.2
-    """Initial exploration noise: radians of PD target."""
+    """Initial exploration noise: radians of PD target, or units of a skill latent."""
     follow: float = 0.0
     """0 makes the network's output an offset from the standing pose, 1 an offset from the current pose."""
     lift: float = 0.0
     """A training aid: an upward pull of this share of body weight, withdrawn from each body as it reaches the goal."""
     episode_seconds: float | None = None
     """Shorter episodes than the task's spend less time standing at the goal."""
+    smoothness: float = 0.0
+    """With skills, the weight of a bonus for low jerk."""
+    conformity: float = 0.0
+    """With skills, the weight of a cost on latents far from zero, which the clips seldom need."""
 
     def __post_init__(self) -> None:
         for name in ("samples", "envs", "horizon", "epochs", "minibatches", "kl", "noise"):
@@ -57,5 +63,18 @@ _DIRECT = {
 }
 
 
-def tuned_recipe(env_id: str) -> Recipe:
-    return _DIRECT.get(env_id, Recipe())
+def tuned_recipe(env_id: str, skills: str | None = None) -> Recipe:
+    if skills is None:
+        return _DIRECT.get(env_id, Recipe())
+    return Recipe(
+        samples=3_000_000,
+        skills=skills,
+        envs=420,
+        horizon=8,
+        gamma=0.95,
+        gae_lambda=0.85,
+        entropy=0.0,
+        noise=0.25,
+        smoothness=0.5,
+        conformity=1.0,
+    )

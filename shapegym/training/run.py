@@ -16,6 +16,7 @@ from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env
 from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, save_checkpoint
 from shapegym.training.curriculum import Curriculum
 from shapegym.training.export_sb3 import export_policy
+from shapegym.training.naturalness import NaturalVecEnv
 from shapegym.training.ppo import ShapePPO
 from shapegym.training.recipe import Recipe
 
@@ -149,9 +150,12 @@ def train(
         recipe.envs,
         shapes=recipe.bodies,
         conditioning=recipe.conditioning,
+        skills=recipe.skills,
         episode_seconds=recipe.episode_seconds,
         threads=threads,
     )
+    if recipe.skills is not None:
+        env = NaturalVecEnv(env.episodes, recipe.smoothness, recipe.conformity)
     run = _Run(ShapePPO(env, recipe, device), env, env_id, folder)
     if resume:
         run.resume()
