@@ -110,7 +110,9 @@ def envpool(settings):
     for count in (32, settings.envs):
         pool = envpool.make_gymnasium("Humanoid-v5", num_envs=count, num_threads=CORES)
         pool.reset()
-        sides[f"EnvPool Humanoid-v5 x {count}, random actions"] = stepper(pool, random_actions(pool.action_space, count))
+        sides[f"EnvPool Humanoid-v5 x {count}, random actions"] = stepper(
+            pool, random_actions(pool.action_space, count)
+        )
     peers = list(sides)
     for task in settings.tasks:
         envs, _ = vector_env(task, settings.envs)

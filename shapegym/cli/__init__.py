@@ -1,5 +1,6 @@
 """The `shapegym` program: one module a command."""
 
+import sys
 from collections.abc import Sequence
 
 from avatar.commands import dispatch
@@ -15,4 +16,6 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if any(":" in word for word in (sys.argv[1:] if argv is None else argv)):
+        sys.path.append("")  # my_module:MyTask-v0 may name a file in the working folder
     dispatch("shapegym", COMMANDS, argv)

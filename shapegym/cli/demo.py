@@ -28,4 +28,4 @@ def main(args: Sequence[str], prog: str) -> None:
     command = tyro.cli(Demo, args=args, prog=prog)
     output = command.output or (None if has_screen() else _VIDEO)
     print(f"Rendering {output}" if output else "Drag to orbit, scroll to zoom, Escape to quit")
-    play(Play(command.policy, output, _BODIES, seed=command.seed))
+    play(Play(command.policy, output, shapes=_BODIES, seed=command.seed))

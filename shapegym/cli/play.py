@@ -9,7 +9,7 @@ import tyro
 
 import avatar
 from avatar.motion.formats import SUFFIXES as MOTION_SUFFIXES
-from shapegym.body.shape import parse_shapes
+from shapegym.body.shape import BodyShape, parse_shapes
 from shapegym.cli.arguments import refuse_overwriting
 from shapegym.envs.policy import load_policy
 from shapegym.playback.show import Framing, Scene, check_suffix, save, show_window
@@ -26,8 +26,12 @@ class Play:
     """A shipped policy such as reach, an ONNX file, a run folder, or a motion (BVH, AMC, AMASS, DeepMimic)."""
     output: Path | None = None
     """A video (.mp4, .gif) or a film strip (.png) to write instead of opening a window."""
-    shapes: tuple[str, ...] = ("base",)
-    """Bodies to show side by side: LEGS,ARMS pairs such as 1.5,0.75, and splits such as corners or all."""
+    legs: float = 1.0
+    """The leg scale of the one body shown."""
+    arms: float = 1.0
+    """Its arm scale."""
+    shapes: tuple[str, ...] = ()
+    """Instead, bodies to show side by side: LEGS,ARMS pairs such as 1.5,0.75, and splits such as corners or all."""
     task: str | None = None
     """The policy's own by default. Name a task of yours as my_module:MyTask-v0."""
     seed: int = 0
@@ -39,7 +43,10 @@ class Play:
 
 
 def _scenes(command: Play) -> Iterator[Scene]:
-    shapes, source = parse_shapes(command.shapes), Path(command.source)
+    single, source = BodyShape(command.legs, command.arms), Path(command.source)
+    if command.shapes and single != BodyShape():
+        raise ValueError("Give either --legs and --arms or --shapes, not both")
+    shapes = parse_shapes(command.shapes) if command.shapes else (single,)
     if len(shapes) > MOST_FIGURES:
         raise ValueError(f"At most {MOST_FIGURES} bodies can be shown, not {len(shapes)}")
     policy = None if source.suffix.lower() in MOTION_SUFFIXES and not source.is_dir() else load_policy(command.source)

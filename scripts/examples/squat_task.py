@@ -1,0 +1,41 @@
+"""A task of your own. In this folder, `shapegym train squat_task:ShapeSquat-v0 --samples 1000000` learns it."""
+
+from types import MappingProxyType
+
+import numpy as np
+
+import shapegym
+from shapegym import rewards
+
+
+class Squat(shapegym.Task):
+    """Hold the pelvis within 5 cm of a given height, on the feet."""
+
+    episode_seconds = 3.0
+    symmetric = True
+    reward_weights = MappingProxyType({"height": 2.0, "upright": 0.3, "stillness": 0.3, "action_change": -0.5})
+
+    def start(self, body, random):
+        height = random.uniform(0.6, 0.9) * body.pelvis_height
+        goal = np.column_stack([0 * height, 0 * height, height])
+        return shapegym.Start(shapegym.standing_start(body, random), goal)
+
+    def observe(self, state):
+        return {"height_error": self.error(state)[:, None]}
+
+    def reward_terms(self, state):
+        return {
+            "height": state.xp.exp(-8.0 * abs(self.error(state))),
+            "upright": 0.5 + 0.5 * state.uprightness,
+            "stillness": rewards.stillness(state),
+            "action_change": rewards.action_change(state),
+        }
+
+    def goal_reached(self, state):
+        return (abs(self.error(state)) < 0.05) & state.on_feet
+
+    def error(self, state):
+        return state.goal[:, 2] - state.pelvis_position[:, 2]
+
+
+shapegym.register_task("ShapeSquat-v0", Squat)

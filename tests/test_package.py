@@ -1,0 +1,103 @@
+"""The distribution as users get it, and the direction of its imports."""
+
+import ast
+import os
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parents[1]
+# A folder imports only from those before it. Other top-level modules count as "plumbing" or "public".
+LAYERS = {
+    "avatar": ["plumbing", "skeleton", "motion", "runtime", "networks", "training", "fitting", "public"],
+    "shapegym": ["body", "sim", "tasks", "policies", "envs", "evaluation", "training", "playback", "public"],
+}
+PLUMBING = {"commands", "extras", "files"}
+
+
+def rank(module):
+    package, _, rest = module.partition(".")
+    folder = rest.partition(".")[0]
+    layer = folder if folder in LAYERS[package] else "plumbing" if folder in PLUMBING else "public"
+    return list(LAYERS).index(package), LAYERS[package].index(layer)
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_go_one_way():
+    edges = [
+        (".".join(path.relative_to(ROOT).with_suffix("").parts), target)
+        for package in LAYERS
+        for path in (ROOT / package).rglob("*.py")
+        for target in imports(path)
+        if target.partition(".")[0] in LAYERS
+    ]
+    assert len(edges) > 100
+    assert [(source, target) for source, target in edges if rank(target) > rank(source)] == []
+
+
+def pip(*args):
+    subprocess.run(
+        [sys.executable, "-m", "pip", *map(str, args), "-q", "--no-deps", "--no-build-isolation"], check=True
+    )
+
+
+def link_dependencies(distribution, site, seen):
+    """Put what a plain install of `distribution` would bring into `site`, from this environment, and nothing else."""
+    for requirement in map(Requirement, distribution.requires or ()):
+        if requirement.name in seen or (requirement.marker and not requirement.marker.evaluate({"extra": ""})):
+            continue
+        seen.add(requirement.name)
+        installed = metadata.distribution(requirement.name)
+        for name in {file.parts[0] for file in installed.files} - {"..", "__pycache__"}:
+            if not (site / name).exists():
+                (site / name).symlink_to(installed.locate_file(name))
+        link_dependencies(installed, site, seen)
+
+
+USE = """import importlib.util, sys, gymnasium as gym, shapegym
+from shapegym.cli import main
+assert shapegym.__file__.startswith(sys.argv[1]) and not importlib.util.find_spec("torch")
+for task in ("getup", "location", "reach"):
+    for name in (task, f"{task}/direct"):
+        report = shapegym.evaluate(name, shapes="base", episodes=3)
+        assert report.success > 0.5, report
+main("evaluate location --shapes base --episodes 1 --output map.png".split())
+main("play reach --stop 0.1 --size 32 32 --output reach.mp4".split())
+main("train reach".split())"""
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_plain_install_runs_the_shipped_policies_without_torch(source, tmp_path):
+    site = tmp_path / "site"
+    if source == "wheel":
+        pip("wheel", ROOT, "--wheel-dir", tmp_path)
+        (requirement,) = tmp_path.glob("*.whl")
+    elif (ROOT / ".git").exists():
+        requirement = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is not a git checkout")
+    pip("install", requirement, "--target", site, "--no-compile")
+    link_dependencies(next(iter(metadata.distributions(path=[str(site)]))), site, set())
+    env = os.environ | {"PYTHONPATH": str(site)}
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", USE, site], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+    assert (tmp_path / "map.png").exists() and (tmp_path / "reach.mp4").exists(), done.stderr
+    assert done.stderr.splitlines()[-1].endswith("pip install '.[train]'") and "Traceback" not in done.stderr
+    megabytes = {
+        folder.name: sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
+        for folder in (site / "avatar/exported").iterdir()
+    }
+    assert megabytes.pop("avatar") <= 12 and sum(megabytes.values()) <= 18
