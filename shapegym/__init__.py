@@ -9,6 +9,7 @@ from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import register_task
 from shapegym.envs.wrappers import ShapeConditioning, ShapeRandomization, SkillActions
 from shapegym.evaluation.benchmark import evaluate
+from shapegym.evaluation.imitation import imitate
 from shapegym.evaluation.report import Report
 from shapegym.sim.state import State
 from shapegym.tasks import rewards
@@ -29,6 +30,7 @@ __all__ = [
     "State",
     "Task",
     "evaluate",
+    "imitate",
     "load_policy",
     "register_task",
     "rewards",

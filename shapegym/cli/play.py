@@ -34,6 +34,8 @@ class Play:
     """Instead, bodies to show side by side: LEGS,ARMS pairs such as 1.5,0.75, and splits such as corners or all."""
     task: str | None = None
     """The policy's own by default. Name a task of yours as my_module:MyTask-v0."""
+    skills: str | None = None
+    """Simulate a motion through this embedding, such as universal, instead of posing the body."""
     seed: int = 0
     episode: int = 0
     """The first episode, numbered as in `shapegym evaluate`."""
@@ -53,8 +55,10 @@ def _scenes(command: Play) -> Iterator[Scene]:
     if command.output:
         refuse_overwriting(policy.path if policy else source, command.output)
     if policy is None:
-        yield from repeat(perform(avatar.read_motion(source), shapes))
+        yield from repeat(perform(avatar.read_motion(source), shapes, command.skills))
         return
+    if command.skills:
+        raise ValueError("--skills is for motion files; a policy names its own skills")
     for episode in count(command.episode):
         takes = record(policy, shapes, command.task, seed=command.seed, episode=episode)
         print(f"Episode {episode}: {sum(take.outcome == 'succeeded' for take in takes)} of {len(takes)} succeeded")

@@ -68,4 +68,7 @@ def _train(args: list[str], prog: str) -> None:
 
 
 def main(args: list[str], prog: str) -> None:
+    if args[:1] != ["train"]:
+        print(f"usage: {prog} train [--help]\nTo play a clip through skills: shapegym play FILE --skills universal")
+        raise SystemExit(0 if args[:1] in (["-h"], ["--help"]) else 2)
     _train(args[1:], f"{prog} train")

@@ -18,7 +18,7 @@ from shapegym.policies.skills import HOLD, Skills
 from shapegym.sim.cpu import ALL, Rows, Simulations
 from shapegym.sim.state import State
 from shapegym.tasks.observation import conditioning_vector, observe_body
-from shapegym.tasks.task import Random, Task
+from shapegym.tasks.task import Random, Task, standing_start
 
 OBSERVATION_LIMIT = 1000.0
 _GRAVITY = 9.81
@@ -89,7 +89,8 @@ class Episodes:
         self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
         self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn
         self._has_goal = False
-        # A training aid: an upward pull on the torsos of these shapes, as a share of body weight, from their next reset.
+        # A training aid: an upward pull on the torsos of these shapes, as a share of body weight, from their
+        # next reset. Half that share of their episodes start standing instead.
         self.lift: Mapping[BodyShape, float] = {}
         self._held = np.zeros(count, dtype=int)  # consecutive steps on which the goal condition held
         self._running = np.zeros(count, dtype=bool)
@@ -152,11 +153,19 @@ class Episodes:
         if start.drop:
             self.sim.drop(ids)
         if self.lift:
-            lift = [self.lift.get(self.shape(row), 0.0) for row in ids]
-            self.sim.external_force[ids, TORSO, 2] = lift * body.mass * _GRAVITY
+            self._aid(ids)
         self.clock[ids] = self._held[ids] = 0
         self._running[ids] = True
         return self.observe(self.sim.state(rows))
+
+    def _aid(self, ids: np.ndarray) -> None:
+        lift = np.array([self.lift.get(self.shape(row), 0.0) for row in ids])
+        self.sim.external_force[ids, TORSO, 2] = lift * self.sim.all_sizes.mass[ids] * _GRAVITY
+        # Some start standing instead, unaided, so that what to get up into is known early.
+        upright = ids[Random([self.generators[row] for row in ids]).uniform(0.0, 2.0) < lift]
+        if len(upright):
+            random = Random([self.generators[row] for row in upright])
+            self.sim.place(upright, standing_start(Sizes(*self.sim.sizes[upright].T), random))
 
     def _draw_shape(self, row: int) -> BodyShape:
         turn = self._turns[row]

@@ -11,6 +11,7 @@ from avatar.motion import Motion
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
+from shapegym.evaluation.imitation import imitate
 from shapegym.evaluation.rollout import PolicyLike, finish_episodes, resolve_policy, start_episodes
 from shapegym.sim.cpu import Rows
 from shapegym.sim.scene import Figure
@@ -77,10 +78,12 @@ def record(
     ]
 
 
-def perform(motion: Motion, shapes: Sequence[BodyShape]) -> list[Take]:
-    """`motion` retargeted to each shape, without physics."""
+def perform(motion: Motion, shapes: Sequence[BodyShape], skills: str | None = None) -> list[Take]:
+    """`motion` on each shape: simulated through `skills` if given, or else retargeted without physics."""
     from shapegym.body.retarget import Retargeter
 
+    if skills is not None:
+        return [Take(shape, imitate(motion, shape, skills).qpos) for shape in shapes]
     retargeter = Retargeter(motion)
     return [Take(shape, retargeter(shape)) for shape in shapes]
 

@@ -36,12 +36,12 @@ class GetUp(Task):
     reward_weights = MappingProxyType(
         {
             "height": 1.5,
-            "upright": 0.3,
+            "upright": 0.6,
             "support": 0.7,
             "goal": 0.5,
             "settled": 0.7,
-            "rest_pose": 0.5,
-            "effort": -0.3,
+            "rest_pose": 1.2,
+            "effort": -0.5,
             "action_change": -0.5,
         }
     )
@@ -69,7 +69,7 @@ class GetUp(Task):
             "support": height / (1.0 + gap / (0.25 * state.body.pelvis_height) ** 2),
             "goal": standing,
             "settled": standing * rewards.stillness(state),
-            "rest_pose": standing * rewards.rest_pose(state),
+            "rest_pose": height**2 * rewards.rest_pose(state),
             "effort": rewards.effort(state),
             "action_change": rewards.action_change(state),
         }

@@ -9,6 +9,7 @@ from mujoco.batch import Batch
 
 from shapegym.body.anatomy import CONTROL_HZ, PELVIS
 from shapegym.body.model import Body
+from shapegym.body.shape import BodyShape
 from shapegym.sim.state import State
 from shapegym.tasks.observation import EXTREMITIES
 
@@ -61,3 +62,20 @@ class Reference:
             if when != "later":
                 blocks[f"{when}_joint_angles"] = qpos[:, index, 7:] - state.angles
         return blocks
+
+
+def natural_pace(shape: BodyShape) -> float:
+    """Long legs swing slowly, as a pendulum does. Short ones keep the captured pace, which their torso sets."""
+    return min(1.0, shape.legs**-0.5)
+
+
+def retimed(qpos: np.ndarray, rate: float) -> np.ndarray:
+    """Played at `rate` times its speed, with the capture's frame-to-frame noise smoothed away."""
+    from scipy.interpolate import CubicSpline  # slow to import, and only clips need it
+    from scipy.ndimage import gaussian_filter1d
+
+    mirrored_ends = np.pad(qpos, ((4, 4), (0, 0)), "reflect", reflect_type="odd")
+    smooth = gaussian_filter1d(mirrored_ends, 1.0, axis=0)[4:-4]
+    result = CubicSpline(np.arange(len(qpos)), smooth)(np.arange(0, len(qpos) - 1, rate))
+    result[:, 3:7] /= np.linalg.norm(result[:, 3:7], axis=1, keepdims=True)
+    return result

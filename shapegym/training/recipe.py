@@ -59,7 +59,7 @@ class Recipe:
 _DIRECT = {
     "ShapeLocation-v0": Recipe(episode_seconds=7.0),
     "ShapeReach-v0": Recipe(samples=20_000_000, episode_seconds=4.5),
-    "ShapeGetUp-v0": Recipe(samples=16_000_000, noise=0.25, follow=0.8, lift=0.4, episode_seconds=4.5),
+    "ShapeGetUp-v0": Recipe(samples=14_000_000, noise=0.25, follow=0.3, lift=0.55, episode_seconds=4.5),
 }
 
 

@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.interpolate import CubicSpline
-from scipy.ndimage import gaussian_filter1d
 
 from avatar.motion import Motion, read_motion
+from avatar.motion.formats import SUFFIXES
 from avatar.motion.library import clip_paths
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.model import Body
 from shapegym.body.retarget import retarget
-from shapegym.tasks.reference import Reference
+from shapegym.tasks.reference import Reference, natural_pace, retimed
 from shapegym.training.skills.postures import reaching
 
 HELD_OUT = ("16_32.bvh", "35_02.bvh", "Male1_B3_Walk.bvh", "Female1_B13_WalkTurnRight45.bvh")
-_SUFFIXES = (".bvh", ".amc", ".npz", ".json", ".txt")
 _SHORTEST, _LONGEST = 1.0, 10.0  # seconds; each body gets its own excerpt of a longer clip
 _LYING = 0.25  # pelvis height in metres
 _PAUSES = (15, 30)  # frames added before and after getting up
@@ -38,7 +36,7 @@ def read_clips(folder: Path | None) -> list[Motion]:
     if folder is None:
         paths = [path for path in clip_paths("skills").values() if path.name not in HELD_OUT]
     else:
-        paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES)
+        paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
     clips = [read_motion(path).resample(CONTROL_HZ) for path in paths]
     usable = [clip for clip in clips if clip.duration >= _SHORTEST and clip.translations[-1, 1] > _LYING]
     if not usable:
@@ -47,29 +45,19 @@ def read_clips(folder: Path | None) -> list[Motion]:
 
 
 def repertoire(body: Body, clips: Sequence[Motion], random: np.random.Generator) -> list[Segment]:
-    # Long legs swing slowly, as a pendulum does. Short ones keep the captured pace, which their torso sets.
-    pace = min(1.0, body.shape.legs**-0.5)
+    pace = natural_pace(body.shape)
     segments = []
     for clip in clips:
         if clip.translations[0, 1] < _LYING:
-            qpos = _retimed(retarget(clip, body.shape), pace * random.uniform(0.8, 1.0))
+            qpos = retimed(retarget(clip, body.shape), pace * random.uniform(0.8, 1.0))
             segments.append(Segment(Reference.of(body, np.pad(qpos, (_PAUSES, (0, 0)), "edge")), "rise", 1.0))
             continue
         start = random.uniform(0, max(0.0, clip.duration - _LONGEST))
         excerpt = clip.trim(start, start + _LONGEST)
-        qpos = _retimed(retarget(excerpt, body.shape), pace * random.uniform(0.85, 1.05))
+        qpos = retimed(retarget(excerpt, body.shape), pace * random.uniform(0.85, 1.05))
         speed = np.linalg.norm(np.diff(excerpt.translations, axis=0), axis=1).mean() * CONTROL_HZ
         # Walking counts most: standing about is quickly learned, and running is seldom needed.
         weight = len(qpos) * np.interp(speed, (0.1, 0.5, 1.3, 2.0), (0.35, 1.0, 1.0, 0.5))
         segments.append(Segment(Reference.of(body, qpos), "move", float(weight)))
     reaches = (reaching(body, _REACH_SECONDS, random) for _ in range(_REACHES))
     return segments + [Segment(Reference.of(body, qpos), "reach", 1.0) for qpos in reaches]
-
-
-def _retimed(qpos: np.ndarray, rate: float) -> np.ndarray:
-    """Played at `rate` times its speed, with the capture's frame-to-frame noise smoothed away."""
-    mirrored_ends = np.pad(qpos, ((4, 4), (0, 0)), "reflect", reflect_type="odd")
-    smooth = gaussian_filter1d(mirrored_ends, 1.0, axis=0)[4:-4]
-    result = CubicSpline(np.arange(len(qpos)), smooth)(np.arange(0, len(qpos) - 1, rate))
-    result[:, 3:7] /= np.linalg.norm(result[:, 3:7], axis=1, keepdims=True)
-    return result
