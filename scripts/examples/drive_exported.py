@@ -1,12 +1,13 @@
 """Run an exported policy in plain MuJoCo, without shapegym: everything here follows docs/export.md.
 
-shapegym export reach/direct reach.onnx
+shapegym export reach reach.onnx
 shapegym export 1.5,0.75 body.xml
 python drive_exported.py reach.onnx body.xml 0.6 -0.5 1.4
 """
 
 import json
 import sys
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -44,17 +45,27 @@ def observe(model, data, goal, layout):
     return np.concatenate([np.ravel(blocks[name]) for name in layout], dtype=np.float32)
 
 
+def load(file):
+    session = onnxruntime.InferenceSession(file)
+    return session, json.loads(session.get_modelmeta().custom_metadata_map["shapegym"])
+
+
 def drive(policy_file, model, data, goal, seconds):
     """Yield after each control step."""
-    session = onnxruntime.InferenceSession(policy_file)
-    contract = json.loads(session.get_modelmeta().custom_metadata_map["shapegym"])
-    if contract["skills"] is not None:
-        sys.exit("This policy outputs skill latents, not PD targets: export a direct one")
+    policy, contract = load(policy_file)
+    skills = contract["skills"]
+    if skills:
+        decoder, decoder_contract = load(Path(policy_file).with_suffix(".decoder.onnx"))
     substeps = round(1 / (contract["control_hz"] * model.opt.timestep))
     mujoco.mj_forward(model, data)
-    for _ in range(round(seconds * contract["control_hz"])):
-        observation = observe(model, data, goal, contract["observation_layout"])
-        (action,) = session.run(["action"], {"observation": observation[None]})[0]
+    for step in range(round(seconds * contract["control_hz"])):
+        if not skills or step % skills["hold_steps"] == 0:
+            observation = observe(model, data, goal, contract["observation_layout"])
+            (decision,) = policy.run(None, {"observation": observation[None]})
+        action = decision[0]
+        if skills:
+            observation = observe(model, data, goal, decoder_contract["observation_layout"])
+            action = decoder.run(None, {"observation": observation[None], "latent": decision})[0][0].clip(-1, 1)
         data.ctrl = contract["target_offset"] + np.array(contract["target_scale"]) * action
         mujoco.mj_step(model, data, substeps)
         mujoco.mj_forward(model, data)  # mj_step leaves link positions and sensors a substep behind

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -13,11 +14,12 @@ from shapegym.body.export import write_mjcf
 from shapegym.body.shape import parse_shapes
 from shapegym.cli.arguments import refuse_overwriting
 from shapegym.envs.policy import load_policy
+from shapegym.policies.skills import DECODER_FILE
 
 
 @dataclass(frozen=True)
 class Export:
-    """Write a policy as one ONNX file, or bodies as self-contained MJCF."""
+    """Write a policy as ONNX, or bodies as self-contained MJCF. A skill policy's decoder is written beside it."""
 
     source: tyro.conf.Positional[str]
     """A policy (a shipped name or a run folder), a body as LEGS,ARMS, or a split of bodies such as all."""
@@ -32,9 +34,15 @@ def main(args: Sequence[str], prog: str) -> None:
     output, suffix = command.output, command.output.suffix.lower()
     if suffix == ".onnx":
         policy = load_policy(command.source)
-        refuse_overwriting(policy.path, output)
-        with atomic_path(output) as scratch:
-            shutil.copyfile(policy.path, scratch)
+        copies = {output: policy.path}
+        if policy.skills:
+            copies[output.with_suffix(".decoder.onnx")] = policy.skills.folder / DECODER_FILE
+        for target, source in product(copies, copies.values()):
+            refuse_overwriting(source, target)
+        for target, source in copies.items():
+            with atomic_path(target) as scratch:
+                shutil.copyfile(source, scratch)
+            print(f"Wrote {target}")
     elif suffix in (".xml", ".mjcf", "") or output.is_dir():
         try:
             shapes = parse_shapes([command.source])
@@ -46,6 +54,6 @@ def main(args: Sequence[str], prog: str) -> None:
         for shape in shapes:
             path = output / f"legs{shape.legs:g}_arms{shape.arms:g}.xml" if is_folder else output
             write_mjcf(shape, path, command.integrator)
+        print(f"Wrote {output}")
     else:
         raise ValueError(f"The output must be an .onnx file, an .xml file or a folder, not {output.name}")
-    print(f"Wrote {output}")

@@ -44,9 +44,10 @@ def test_the_best_policy_runs_in_the_single_env(task):
 
 
 @every_task
-def test_exported_files_do_the_task_in_plain_mujoco(task, root, tmp_path):
+@pytest.mark.parametrize("method", ["", "/direct"], ids=["best", "direct"])
+def test_exported_files_do_the_task_in_plain_mujoco(task, method, root, tmp_path):
     example = runpy.run_path(root / "scripts/examples/drive_exported.py")
-    main(["export", f"{task}/direct", str(tmp_path / "policy.onnx")])
+    main(["export", task + method, str(tmp_path / "policy.onnx")])
     main(["export", "1.25,0.75", str(tmp_path / "body.xml")])
     model = mujoco.MjModel.from_xml_path(str(tmp_path / "body.xml"))
     data = mujoco.MjData(model)
