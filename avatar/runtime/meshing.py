@@ -61,6 +61,7 @@ def zero_set(grid: np.ndarray, origin: np.ndarray, step: float) -> trimesh.Trime
     """The surface where `grid`, negative inside, crosses zero. The grid is changed, to close that at its border."""
     for axis in range(3):
         np.moveaxis(grid, axis, 0)[[0, -1]] = step
+    grid[(grid > -1e-3 * step) & (grid < 1e-3 * step)] = 1e-3 * step  # a surface through a node would pinch or tear
     inside = grid < 0
     if not inside.any():
         raise ValueError("the field has no inside for this shape, so there is no surface")

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 import trimesh
+from scipy import sparse
+from scipy.spatial import KDTree
 
 from avatar.extras import require_extra
-from avatar.skeleton import NUM_JOINTS, PARENTS, rotate, rotation_between, unit
+from avatar.skeleton import MIRROR, NUM_JOINTS, PARENTS, rotate, rotation_between, unit
 from avatar.training.bodies import Bodies
 
 #: The Anny bone whose head is each of our joints.
@@ -17,6 +19,7 @@ _JOINT_BONES = (
     *("lowerarm01.L", "lowerarm01.R", "wrist.L", "wrist.R", "finger3-1.L", "finger3-1.R"),
 )
 _FROM_ANNY = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # Anny is Z up and faces -Y
+_FLIP = np.array([-1, 1, 1])
 #: Local changes that vary on top of Anny's phenotypes, with their spread. `*` stands for both sides.
 _LOCAL_CHANGES = {
     **dict.fromkeys(["torso-scale-horiz", "torso-scale-depth", "torso-vshape", "measure-shoulder-dist"], 0.3),
@@ -40,6 +43,8 @@ def anny_bodies(count: int, seed: int) -> Bodies:
     faces, to_closed, eyes = _closed_topology(model)
     weights = to_closed @ model.dense_vertex_bone_weights.numpy() @ _bone_owners(model)
     weights /= weights.sum(axis=1, keepdims=True)
+    template = to_closed @ model.template_vertices.numpy()
+    opposite = KDTree(template).query(template * _FLIP)[1]
     bones = [model.bone_labels.index(name) for name in _JOINT_BONES]
     knuckles = [[model.bone_labels.index(f"finger{finger}-1.{side}") for side in "LR"] for finger in (2, 5)]
 
@@ -56,7 +61,12 @@ def anny_bodies(count: int, seed: int) -> Bodies:
             skin, heads = to_closed @ skin.numpy() @ _FROM_ANNY.T, heads.numpy() @ _FROM_ANNY.T
             skin[eyes, 2] += 0.004  # the closed eye bulges like the eyeball it replaces
             across_palms = heads[knuckles[0]] - heads[knuckles[1]]
-            vertices[index], joints[index] = _stretch(*_t_pose(skin, heads[bones], across_palms, weights), weights, rng)
+            skin, heads = _stretch(*_t_pose(skin, heads[bones], across_palms, weights), weights, rng)
+            # A few of Anny's heavier builds have one arm some millimetres longer than the other.
+            vertices[index], joints[index] = (
+                (skin + skin[opposite] * _FLIP) / 2,
+                (heads + heads[list(MIRROR)] * _FLIP) / 2,
+            )
     return Bodies(vertices, joints, faces, weights.astype(np.float32))
 
 
@@ -89,7 +99,6 @@ def _closed_topology(model: Any) -> tuple[np.ndarray, Any, np.ndarray]:
     Returns the faces, the sparse matrix from Anny's vertices to the new ones, and the new vertices in the eyes.
     """
     from anny.face_segmentation import get_face_segmentation_mask
-    from scipy import sparse
 
     cavities = get_face_segmentation_mask(model, ["eye_cavity.L", "eye_cavity.R", "mouth_cavity"]).numpy()
     opened = trimesh.Trimesh(model.template_vertices.numpy(), model.faces.numpy()[~cavities], process=False)

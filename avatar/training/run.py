@@ -39,7 +39,7 @@ class Training:
     """Replay each step on a GPU as one CUDA graph."""
     seed: int = 0
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         for name in ("seconds", "steps", "batch", "rate"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise ValueError(f"--{name} must be positive, not {value}")
@@ -49,6 +49,7 @@ class Training:
 
 def train(run: Path, source: Source, training: Training) -> None:
     """Carry out `training.stages` in the folder `run`."""
+    training.check()
     data = training.data or run
     if "data" in training.stages:
         if not (data / "train.npz").exists():

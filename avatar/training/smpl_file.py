@@ -1,6 +1,5 @@
 """Reading an SMPL model file without running any code in it."""
 
-import codecs
 import contextlib
 import io
 import os
@@ -39,33 +38,36 @@ class _Unpickler(pickle.Unpickler):
         package = module.split(".")[0]
         if package == "chumpy" or (package == "scipy" and name in ("csc_matrix", "csr_matrix")):
             return _ByColumn if name == "csc_matrix" else _Inert
-        allowed = {
-            ("numpy", "ndarray"): np.ndarray,
-            ("numpy", "dtype"): _numeric_dtype,
-            ("numpy", "_reconstruct"): lambda *_: np.empty(0),
-            ("numpy", "_frombuffer"): lambda data, dtype, shape, order: np.frombuffer(data, dtype).reshape(
-                shape, order=order
-            ),
-            ("numpy", "scalar"): lambda dtype, data: np.frombuffer(
-                data.encode("latin1") if isinstance(data, str) else data, dtype
-            )[0],
-            ("_codecs", "encode"): lambda text, _: codecs.latin_1_encode(text)[0],
-        }
-        for builtins, registry in (("__builtin__", "copy_reg"), ("builtins", "copyreg")):
-            allowed |= {
-                (builtins, "set"): set,
-                (builtins, "object"): object,
-                (registry, "_reconstructor"): lambda cls, *_: cls(),
-            }
-        if (package, name) not in allowed:
+        if (key := (_PYTHON_2.get(package, package), name)) not in _ALLOWED:
             raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which no SMPL model needs")
-        return _Inert if name == "ndarray" else allowed[package, name]
+        return _ALLOWED[key]
 
 
 def _numeric_dtype(code: str, *_: Any) -> np.dtype:
     if (dtype := np.dtype(code, copy=True)).kind not in "biufSU":
         raise pickle.UnpicklingError(f"it holds an array of {dtype}, not of numbers")
     return dtype
+
+
+def _from_buffer(data: bytes, dtype: np.dtype, shape: tuple[int, ...], order: Any, axes: Any = None) -> np.ndarray:
+    array = np.frombuffer(data, dtype)
+    return array.reshape(shape, order=order) if axes is None else array.reshape(shape).transpose(axes)
+
+
+_PYTHON_2 = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_ALLOWED = {
+    ("numpy", "ndarray"): _Inert,  # only ever handed to _reconstruct
+    ("numpy", "dtype"): _numeric_dtype,
+    ("numpy", "_reconstruct"): lambda *_: np.empty(0),
+    ("numpy", "_frombuffer"): _from_buffer,
+    ("numpy", "scalar"): lambda dtype, data: np.frombuffer(
+        data if isinstance(data, bytes) else data.encode("latin1"), dtype
+    )[0],
+    ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
+    ("builtins", "set"): set,
+    ("builtins", "object"): object,
+    ("copyreg", "_reconstructor"): lambda kind, *_: kind(),
+}
 
 
 def _array(value: Any) -> np.ndarray:
