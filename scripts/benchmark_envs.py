@@ -8,7 +8,7 @@ import os
 import time
 from collections import Counter
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, islice, permutations
 from typing import Literal
 
 import gymnasium as gym
@@ -53,17 +53,18 @@ def engine(settings):
         for field in ("xpos", "xmat", "subtree_com", "sensordata"):
             bare["VEL"].bind(field)
         seconds, steps = Counter(), 0
-        for _ in range(envs.episodes.length + 1):
+        for order in islice(cycle(permutations(["env", *bare])), envs.episodes.length + 1):
             actions, rows = policy(observation), np.flatnonzero(~ended) if ended.any() else None
-            for stage, batch in bare.items():
+            for batch in bare.values():
                 batch.state[:] = sim.batch.state
                 batch.ctrl = STANDING_POSE + ACTION_SCALE * actions
+            for side in order:  # whichever goes first finds the caches cold
                 began = time.perf_counter()
-                batch.step(rows, 2, getattr(mujoco.mjtStage, f"mjSTAGE_{stage}"))
-                seconds[stage] += time.perf_counter() - began
-            began = time.perf_counter()
-            observation, _, terminated, truncated, _ = envs.step(actions)
-            seconds["env"] += time.perf_counter() - began
+                if side == "env":
+                    observation, _, terminated, truncated, _ = envs.step(actions)
+                else:
+                    bare[side].step(rows, 2, getattr(mujoco.mjtStage, f"mjSTAGE_{side}"))
+                seconds[side] += time.perf_counter() - began
             assert np.array_equal(bare["NONE"].qpos[~ended], sim.qpos[~ended]), "both sides must do the same physics"
             steps, ended = steps + (~ended).sum(), terminated | truncated
         cells = (f"{steps / seconds[stage]:,.0f} | {seconds[stage] / seconds['env']:.0%}" for stage in bare)

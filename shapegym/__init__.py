@@ -1,5 +1,6 @@
 """Humanoid control environments in many body shapes. Importing this registers them with Gymnasium."""
 
+import os
 from importlib import import_module
 from types import ModuleType
 
@@ -14,6 +15,11 @@ from shapegym.evaluation.report import Report
 from shapegym.sim.state import State
 from shapegym.tasks import rewards
 from shapegym.tasks.task import Start, Task, standing_start
+
+# After each operation, torch's idle OpenMP threads spin for milliseconds on the cores that physics needs next,
+# which costs PPO a quarter of its speed. torch reads this when it is first imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 __all__ = [
     "BODY_SHAPES",
