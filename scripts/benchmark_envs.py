@@ -29,8 +29,8 @@ class Settings:
     parts: tuple[Literal["engine", "envpool", "single", "ppo"], ...] = ("engine", "envpool", "single", "ppo")
     tasks: tuple[Literal["getup", "location", "reach"], ...] = tuple(TASKS)
     envs: int = 512
-    seconds: float = 3.0
-    """Spent on each side of a comparison with a peer."""
+    seconds: float = 4.0
+    """Spent on each side of a comparison with a peer. Much less would end before GetUp's first resets."""
     policy: str = "{task}/direct"
     """Whose actions `engine` uses."""
 
@@ -153,8 +153,8 @@ def ppo(settings):
 
         return advance
 
-    sides = {"PPO on Humanoid-v5": side(make_vec_env("Humanoid-v5", 256))}
-    sides |= {f"PPO on {task}": side(shapegym.sb3.make_vec_env(TASKS[task], 256)) for task in settings.tasks}
+    sides = {"PPO on Humanoid-v5": side(make_vec_env("Humanoid-v5", settings.envs))}
+    sides |= {f"PPO on {task}": side(shapegym.sb3.make_vec_env(TASKS[task], settings.envs)) for task in settings.tasks}
     table(race(sides, settings.seconds, turns=3), ["PPO on Humanoid-v5"])
 
 
