@@ -15,8 +15,9 @@ from shapegym.body.model import Sizes, build_body
 from shapegym.body.shape import BodyShape, Shapes
 from shapegym.envs.shapes import Continuous, Ranges, Weights, shape_distribution
 from shapegym.policies.skills import HOLD, Skills
-from shapegym.sim.cpu import ALL, Rows, Simulations
-from shapegym.sim.state import State
+from shapegym.sim.cpu import ALL, Rows
+from shapegym.sim.simulators import Engine
+from shapegym.sim.state import Array, State
 from shapegym.tasks.observation import conditioning_vector, observe_body
 from shapegym.tasks.task import Random, Task, standing_start
 
@@ -55,6 +56,9 @@ class Episodes:
     Bodies are dealt out in turn from `shapes` (all 35 by default), or drawn anew at each reset given `randomize`,
     `weights` or `ranges`. `conditioning` appends the body's measurements to the observation. With `skills`,
     actions are that embedding's latents, at 6 Hz. `threads` defaults to every core, and never changes a result.
+
+    `simulator` is "mujoco" on the "cpu" `device` and "jax" on "cuda", unless it names "jax" or "warp", which are MJX's
+    implementations. `integrator` is "discrete", except that "jax" has only "implicitfast".
     """
 
     def __init__(
@@ -70,7 +74,9 @@ class Episodes:
         skills: str | os.PathLike[str] | Skills | None = None,
         reward_weights: Mapping[str, float] | None = None,
         episode_seconds: float | None = None,
-        integrator: str = "discrete",
+        device: str = "cpu",
+        simulator: str | None = None,
+        integrator: str | None = None,
         threads: int | None = None,
     ) -> None:
         if not isinstance(count, int | np.integer) or count < 1:
@@ -81,11 +87,13 @@ class Episodes:
         self.skills = None if skills is None else Skills.of(skills)
         self.reward_weights = _merged_weights(self.task, reward_weights or {})
         self.length = _steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
-        self.integrator = integrator
+        self.engine = Engine.choose(device, simulator, integrator)
+        self.integrator = self.engine.integrator
         self.randomize = randomize or weights is not None or ranges is not None
         self.set_shapes(shapes, weights, ranges)
         first = self.distribution.shapes
-        self.sim = Simulations([build_body(first[row % len(first)], integrator) for row in range(count)], threads)
+        bodies = [build_body(first[row % len(first)], self.integrator) for row in range(count)]
+        self.sim = self.engine.simulate(bodies, threads)
         self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
         self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn
         self._has_goal = False
@@ -173,11 +181,14 @@ class Episodes:
             self._turns[row] += self.count
         return self.distribution.draw(turn, self.generators[row])
 
-    def act(self, actions: Any, rows: Rows = ALL, watch: Callable[[Rows], None] | None = None) -> Transition:
+    def act(
+        self, actions: Any, rows: Rows = ALL, watch: Callable[[Rows], None] | None = None, *, observe: bool = True
+    ) -> Transition:
         """Carry out one decision from `action_space`. `watch` is told which rows moved after each control step."""
         if self.skills is None:
-            transition = self.step(actions, rows)
+            transition = self.step(actions, rows, observe=observe)
             if watch:
+                self.sim.fetch(rows)
                 watch(rows)
             return transition
         latents, moving = self.checked(actions, self.skills.latent_size, rows), rows
@@ -189,13 +200,14 @@ class Episodes:
             else:
                 total.extend(within, step)
             if watch:
+                self.sim.fetch(moving)
                 watch(moving)
             going = self._running[rows]
             if not going.any():
                 break
             if not going.all():
                 within, moving = np.flatnonzero(going), self._rows[rows][going]
-        return replace(total, observation=self.observe(self.sim.state(rows)))
+        return replace(total, observation=self.sim.compute(self.observe, rows)) if observe else total
 
     def decode(self, skills: Skills, latents: Any, rows: Rows = ALL) -> np.ndarray:
         """The actions (n, 28) that `skills` takes now for `latents`, which are clipped to [-1, 1]."""
@@ -205,20 +217,25 @@ class Episodes:
         """Advance by 1/30 s under `actions` (n, 28), which are clipped to [-1, 1]."""
         actions = self.checked(actions, len(JOINTS), rows)
         diverged = self.sim.step(rows, STANDING_POSE + ACTION_SCALE * np.maximum(np.minimum(actions, 1.0), -1.0))
-        state = self.sim.state(rows)
-        named = self.task.reward_terms(state)
+        named, reached, fallen, observation = self.sim.compute(self._assess, rows, observe)
         if named.keys() != self.reward_weights.keys():
             raise ValueError(f"The task's reward terms {list(named)} differ from its weights {[*self.reward_weights]}")
         terms = np.array([named[name] for name in self.reward_weights], dtype=float).T
         self.clock[rows] = clock = self.clock[rows] + 1
-        self._held[rows] = held = (self._held[rows] + 1) * self.task.goal_reached(state)
-        terminated = diverged | state.fallen if self.task.ends_on_fall else diverged
+        self._held[rows] = held = (self._held[rows] + 1) * reached
+        terminated = diverged if fallen is None else diverged | fallen
         truncated = (clock >= self.length) & ~terminated
         self._running[rows] = ~(terminated | truncated)
         success = truncated & (held >= CONTROL_HZ)
         reward = np.vecdot(terms, self._weights)
-        observation = self.observe(state) if observe else np.empty((len(reward), 0), np.float32)
+        observation = observation if observe else np.empty((len(reward), 0), np.float32)
         return Transition(observation, reward, terms, terminated, truncated, success, diverged)
+
+    def _assess(self, state: State, observe: bool) -> tuple[dict[str, Array], Array, Array, Array]:
+        """All that a step asks of the task, as one pure function for MJX to compile."""
+        fallen = state.fallen if self.task.ends_on_fall else None
+        observation = self.observe(state) if observe else None
+        return self.task.reward_terms(state), self.task.goal_reached(state), fallen, observation
 
     def checked(self, actions: Any, width: int, rows: Rows) -> np.ndarray:
         """`actions` as an (n, width) array, or an error before anything has changed."""
@@ -238,8 +255,8 @@ class Episodes:
             raise ValueError(f"The action must be finite, but entry {column}{where} is {values[row, column]}")
         return values
 
-    def observe(self, state: State) -> np.ndarray:
-        return np.concatenate(list(self._blocks(state).values()), axis=1, dtype=np.float32)
+    def observe(self, state: State) -> Array:
+        return state.xp.concatenate(list(self._blocks(state).values()), axis=1, dtype=np.float32)
 
     def _blocks(self, state: State) -> dict[str, np.ndarray]:
         blocks = observe_body(state) | self.task.observe(state)

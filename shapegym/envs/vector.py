@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from avatar.extras import require_extra
 from shapegym.body.shape import BodyShape, resolve_shapes
 from shapegym.envs.episodes import Episodes
 from shapegym.envs.screen import RENDER_MODES, Screen
@@ -15,9 +16,20 @@ from shapegym.tasks.task import Task
 
 
 class ShapeVectorEnv(VectorEnv):
-    """`num_envs` humanoids doing `task`. Keywords are those of `Episodes`; without any, all have the base body."""
+    """`num_envs` humanoids doing `task`. Keywords are those of `Episodes`; without any, all have the base body.
 
-    def __init__(self, task: type[Task], num_envs: int = 1, *, render_mode: str | None = None, **options: Any) -> None:
+    With `tensors`, observations, rewards and the two flags are torch tensors on `device`, and actions may be.
+    """
+
+    def __init__(
+        self,
+        task: type[Task],
+        num_envs: int = 1,
+        *,
+        render_mode: str | None = None,
+        tensors: bool = False,
+        **options: Any,
+    ) -> None:
         options = with_scales(options)
         if not any(options.get(key) is not None for key in ("shapes", "weights", "ranges")):
             options["shapes"] = "all" if options.get("randomize") else BodyShape()
@@ -34,8 +46,14 @@ class ShapeVectorEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, num_envs)
         self._screen = Screen(episodes, render_mode)
         self._ended = np.zeros(num_envs, dtype=bool)
+        self._tensors = None
+        if tensors:
+            require_extra("train", "torch")
+            from shapegym.envs.tensors import Tensors
 
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+            self._tensors = Tensors(episodes)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """A whole-number `seed` gives environment i the seed `seed + i`.
 
         `options` may hold a `"shape"` for every environment from now on, and Gymnasium's `"reset_mask"`.
@@ -57,24 +75,32 @@ class ShapeVectorEnv(VectorEnv):
         self._ended &= ~mask
         self._screen.refresh_window()
         shapes = np.array([self.episodes.shape(row) for row in range(self.num_envs)])
-        return self.episodes.observe(self.episodes.sim.state()), {"shape": shapes, "_shape": mask}
+        observation = self.episodes.observe(self.episodes.sim.state())
+        return self._tensors.of(observation) if self._tensors else observation, {"shape": shapes, "_shape": mask}
 
-    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        episodes, running = self.episodes, ~self._ended
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        episodes, running, tensors = self.episodes, ~self._ended, self._tensors
+        actions = tensors.to_numpy(actions) if tensors else actions
         if np.shape(actions) != self.action_space.shape:
             raise ValueError(f"The action has shape {np.shape(actions)}, but must have shape {self.action_space.shape}")
-        if running.all():
-            step = episodes.act(actions, ALL)
+        ended = np.flatnonzero(self._ended)
+        if len(ended):
+            moving = np.flatnonzero(running)
+            step = episodes.act(np.asarray(actions)[moving], moving, observe=not tensors).spread(running)
         else:
-            step = episodes.act(np.asarray(actions)[running], np.flatnonzero(running)).spread(running)
-            step.observation[self._ended] = episodes.reset(np.flatnonzero(self._ended))
+            step = episodes.act(actions, ALL, observe=not tensors)
+        observation: Any = tensors.observation() if tensors else step.observation
+        if len(ended):
+            observation[ended] = tensors.of(episodes.reset(ended)) if tensors else episodes.reset(ended)
         terms = dict(zip(episodes.reward_weights, step.reward_terms.T, strict=True))
         info = {"reward_terms": terms | {f"_{name}": running for name in terms}, "_reward_terms": running}
         self._ended = step.terminated | step.truncated
         for row in np.flatnonzero(self._ended).tolist():
             self._add_info(info, episodes.final_info(row, step), row)
         self._screen.refresh_window()
-        return step.observation, step.reward, step.terminated, step.truncated, info
+        if tensors:
+            return observation, tensors.of(step.reward), tensors.of(step.terminated), tensors.of(step.truncated), info
+        return observation, step.reward, step.terminated, step.truncated, info
 
     def render(self) -> Any:
         return tuple(self._screen.draw_batch()) if self.render_mode == "rgb_array" else self._screen.draw(0)

@@ -1,7 +1,8 @@
 """Simulations on MuJoCo's thread pool, each with a body of its own."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -18,7 +19,7 @@ _CURRENT = mujoco.mjtStage.mjSTAGE_VEL.value
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 # An MjData for each simulation saves recomputing kinematics, until they no longer fit in the cache.
 _MOST_PERSISTENT = 64
-_RUNAWAY_SPEED_SQUARED = 1e7
+RUNAWAY_SPEED_SQUARED = 1e7
 _AT_REST, _SETTLE_CHECKS_A_SECOND, _SETTLE_SECONDS = 0.15, 10, 4
 
 
@@ -69,8 +70,11 @@ class Simulations:
         return self.bodies, self.threads, self.batch.state, self.previous_target, self.goal
 
     def __setstate__(self, stored: tuple) -> None:
-        bodies, threads, state, previous_target, goal = stored
+        bodies, threads, *arrays = stored
         Simulations.__init__(self, bodies, threads)
+        self._restore(*arrays)
+
+    def _restore(self, state: np.ndarray, previous_target: np.ndarray, goal: np.ndarray) -> None:
         self.batch.state[:], self.previous_target[:], self.goal[:] = state, previous_target, goal
         self.batch.forward(stage=_CURRENT)
 
@@ -78,6 +82,20 @@ class Simulations:
         if isinstance(rows, slice):
             return State(*self._fields, self.all_sizes)
         return State(*(field[rows] for field in self._fields), Sizes(*self.sizes[rows].T))  # type: ignore[call-arg,arg-type]
+
+    def fetch(self, rows: Rows = ALL) -> None:
+        """Bring the arrays of an earlier `state()` up to date, which on the CPU they always are."""
+
+    def compute(self, function: Callable[..., Any], rows: Rows, *arguments: Any) -> Any:
+        """The numpy arrays that `function(state, *arguments)` gives for `rows`, which have just stepped."""
+        return function(self.state(rows), *arguments)
+
+    def compute_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The same for every row as the last step left it, in the simulator's own arrays and on its device."""
+        return function(self.state(), *arguments)
+
+    def _forward(self, rows: np.ndarray) -> None:
+        self.batch.forward(rows, _CURRENT)
 
     def set_bodies(self, rows: Sequence[int], bodies: Sequence[Body]) -> None:
         """Swap bodies, keeping the state."""
@@ -92,7 +110,7 @@ class Simulations:
         self.batch.state[rows] = 0.0
         self.qpos[rows], self.qvel[rows] = qpos, qvel
         self.target[rows] = self.previous_target[rows] = qpos[:, 7:]
-        self.batch.forward(rows, _CURRENT)
+        self._forward(rows)
 
     def carry(self, rows: np.ndarray, ground_position: np.ndarray, yaw: np.ndarray) -> None:
         """Move the pelvises over (n, 2) points and turn the bodies by `yaw` (n,), without disturbing their motion."""
@@ -102,7 +120,7 @@ class Simulations:
         self.qpos[rows, 3:7] = np.stack([cos * w - sin * z, cos * x - sin * y, cos * y + sin * x, cos * z + sin * w], 1)
         velocity = (self.qvel[rows, 0] + 1j * self.qvel[rows, 1]) * np.exp(1j * yaw)
         self.qvel[rows, 0], self.qvel[rows, 1] = velocity.real, velocity.imag
-        self.batch.forward(rows, _CURRENT)
+        self._forward(rows)
 
     def drop(self, rows: np.ndarray) -> None:
         """Let the bodies fall from just above the ground until they are at rest."""
@@ -116,7 +134,7 @@ class Simulations:
             if not len(moving):
                 break
         self.qvel[rows] = 0.0
-        self.batch.forward(rows, _CURRENT)
+        self._forward(rows)
 
     def _lowest_points(self, rows: np.ndarray) -> np.ndarray:
         state = self.state(rows)
@@ -140,7 +158,7 @@ class Simulations:
         except SimulationError:
             raised = True
         qvel = self.qvel[rows]
-        diverged = ~(np.vecdot(qvel, qvel) < _RUNAWAY_SPEED_SQUARED)
+        diverged = ~(np.vecdot(qvel, qvel) < RUNAWAY_SPEED_SQUARED)
         if raised or np.count_nonzero(self.batch.warning) or np.count_nonzero(diverged):
             diverged |= (self.batch.status[rows] != 0) | self.batch.warning[rows].any(axis=(1, 2))
             self.batch.warning[:] = 0
