@@ -76,12 +76,16 @@ class Simulations:
 
     def _restore(self, state: np.ndarray, previous_target: np.ndarray, goal: np.ndarray) -> None:
         self.batch.state[:], self.previous_target[:], self.goal[:] = state, previous_target, goal
-        self.batch.forward(stage=_CURRENT)
+        self._forward(np.arange(len(state)))
 
     def state(self, rows: Rows = ALL) -> State:
         if isinstance(rows, slice):
             return State(*self._fields, self.all_sizes)
         return State(*(field[rows] for field in self._fields), Sizes(*self.sizes[rows].T))  # type: ignore[call-arg,arg-type]
+
+    def twists(self) -> np.ndarray:
+        """(N, 15, 6) each link's angular then linear velocity about the centre of mass, from the next step on."""
+        return self.batch.bind("cvel")[:, 1:]
 
     def fetch(self, rows: Rows = ALL) -> None:
         """Bring the arrays of an earlier `state()` up to date, which on the CPU they always are."""

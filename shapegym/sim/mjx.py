@@ -51,7 +51,10 @@ class MjxSimulations(Simulations):
         self.physics = Physics(implementation, integrator, where, len(bodies))
         self.table = jax.device_put(np.stack([body_row(body.shape, integrator) for body in bodies]), where)
         self.motion = Motion(self.qpos, self.qvel, self.batch.bind("qacc_warmstart"))
-        self._mirrors = (*self._fields[2:7], self.batch.bind("cvel")[:, 1:])
+        # A `Derived` on the host, which both MuJoCo's starts and MJX's steps write to.
+        self._at_start = (*self._fields[2:7], super().twists())
+        self._mirrors = [field.copy() for field in self._at_start]
+        self._fields = (*self._fields[:2], *self._mirrors[:5], *self._fields[7:])
         self._stale = np.zeros(len(bodies), dtype=bool)  # rows whose mirrors are behind the device
         self._compiled: dict[tuple, Callable[..., Any]] = {}
 
@@ -73,7 +76,12 @@ class MjxSimulations(Simulations):
 
     def _forward(self, rows: np.ndarray) -> None:
         super()._forward(rows)
+        for mirror, field in zip(self._mirrors, self._at_start, strict=True):
+            mirror[rows] = field[rows]
         self._stale[rows] = False
+
+    def twists(self) -> np.ndarray:
+        return self._mirrors[-1]
 
     def step(self, rows: Rows, target: np.ndarray) -> np.ndarray:
         active = np.zeros(len(self.bodies), dtype=bool)
@@ -111,7 +119,7 @@ class MjxSimulations(Simulations):
             return self._compiled[key](*self._on_device)
         except jax.errors.JAXTypeError as error:
             raise TypeError(
-                "On MJX a task's functions are compiled: use state.xp instead of numpy, and state.xp.where instead of if"
+                "On MJX a task's functions are compiled: use state.xp, not numpy, and state.xp.where, not if"
             ) from error
 
     def compute(self, function: Callable[..., Any], rows: Rows, *arguments: Any) -> Any:
