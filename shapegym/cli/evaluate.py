@@ -12,6 +12,7 @@ from shapegym.cli.arguments import refuse_overwriting
 from shapegym.envs.policy import load_policy
 from shapegym.evaluation.benchmark import evaluate
 from shapegym.evaluation.report import check_suffix
+from shapegym.sim.simulators import Simulator
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,12 @@ class Evaluate:
     episodes: int = 100
     """Episodes on each body."""
     seed: int = 0
-    integrator: Literal["discrete", "implicitfast"] = "discrete"
+    integrator: Literal["discrete", "implicitfast"] | None = None
     """implicitfast runs physics at 240 Hz, to check that the policy does not rely on the training integrator."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where the physics runs."""
+    simulator: Simulator | None = None
+    """mujoco on the CPU and jax on a GPU by default. jax and warp are MJX's implementations."""
     threads: int | None = None
     """Physics threads; every core by default."""
     output: tuple[Path, ...] = ()
@@ -49,6 +54,8 @@ def main(args: Sequence[str], prog: str) -> None:
         seed=command.seed,
         progress=True,
         integrator=command.integrator,
+        device=command.device,
+        simulator=command.simulator,
         threads=command.threads,
     )
     print(report)

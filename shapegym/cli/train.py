@@ -8,6 +8,7 @@ import tyro
 
 from avatar.extras import require_extra
 from shapegym.envs.registry import resolve_id
+from shapegym.sim.simulators import Simulator
 from shapegym.training.recipe import Recipe, tuned_recipe
 
 
@@ -29,6 +30,8 @@ class Train:
     """Cores to use; all of them by default."""
     device: str = "cpu"
     """Where the networks learn: cpu or cuda."""
+    simulator: Simulator = "mujoco"
+    """mujoco simulates on the CPU, whatever the device; jax and warp on the device, best with thousands of --envs."""
 
 
 def main(args: list[str], prog: str) -> None:
@@ -62,5 +65,6 @@ def main(args: list[str], prog: str) -> None:
         checkpoint_seconds=options.checkpoint_seconds,
         threads=options.threads,
         device=options.device,
+        simulator=options.simulator,
     )
     print(f"Saved {options.out}. Next: shapegym evaluate {options.out}")

@@ -15,6 +15,7 @@ from shapegym.tasks.location import Location
 
 MOST_EPISODES = 10_000_000
 _MOST_AT_ONCE = 600  # beyond this, a batch's arrays leave the cache
+_MOST_ON_A_GPU = 16_384
 
 
 def evaluate(
@@ -31,7 +32,8 @@ def evaluate(
 
     `policy` is anything `load_policy` takes or returns, or any callable from a batch of observations to a batch of
     actions. A plain callable sees the shape, as in `sb3.make_vec_env`, unless `conditioning=False`. Other keywords
-    are those of the vector environment; `integrator="implicitfast"` checks transfer to 240 Hz physics.
+    are those of the vector environment; `integrator="implicitfast"` checks transfer to 240 Hz physics, and
+    `device="cuda"` simulates on a GPU.
     """
     from tqdm import tqdm
 
@@ -41,9 +43,10 @@ def evaluate(
     if not isinstance(episodes, int | np.integer) or not 1 <= episodes <= most:
         raise ValueError(f"episodes must be a whole number from 1 to {most}, not {episodes!r}")
     total = len(bodies) * int(episodes)
+    at_once = _MOST_ON_A_GPU if options.get("device") == "cuda" else _MOST_AT_ONCE
     parts = []
     with tqdm(total=total, unit="episode", leave=False, disable=None if progress else True) as bar:
-        for indices in np.array_split(np.arange(total), ceil(total / _MOST_AT_ONCE)):
+        for indices in np.array_split(np.arange(total), ceil(total / at_once)):
             cases = [(bodies[index // episodes], index % episodes) for index in indices.tolist()]
             batch = start_episodes(actor, env_id, cases, seed, **options)
             meter = MotionMeter(batch.sim, walking=isinstance(batch.task, Location))

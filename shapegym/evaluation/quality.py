@@ -39,7 +39,7 @@ class MotionMeter:
         self._jerks = np.full((CONTROL_HZ, count), np.nan)  # the last second, as a ring
         self._sums = {name: np.zeros((2, count)) for name in ("walking_jerk", "skating", "posture")}
         if walking:
-            self._twists = sim.batch.bind("cvel")[:, 1:][:, _FEET]
+            self._twists = sim.twists()[:, _FEET]
             soles = [body.model.geom("left_foot") for body in sim.bodies]
             self._corners = np.array([(sole.pos + _BOX * sole.size).T for sole in soles])[:, None]
 

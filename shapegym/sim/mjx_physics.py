@@ -47,7 +47,7 @@ class Physics:
     device: Any
     count: int
     # For JAX, where every simulation pays for the most that any may need.
-    newton_steps: int = 2
+    newton_steps: int = 5
     line_search_steps: int = 3
 
     @cached_property
@@ -57,6 +57,7 @@ class Physics:
             model.opt.iterations, model.opt.ls_iterations = 1, self.line_search_steps
             model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_WARMSTART.value  # `_substep` gives the start
         else:
+            model.opt.disableflags = 0  # they only spare MuJoCo work, and Warp refuses them
             room = {"naconmax": _WARP_CONTACTS * self.count, "njmax": _WARP_CONSTRAINTS}
         where = {"device": self.device, "impl": self.implementation}
         with jax.ensure_compile_time_eval():

@@ -138,6 +138,7 @@ def train(
     checkpoint_seconds: float = 60.0,
     threads: int | None = None,
     device: str = "cpu",
+    simulator: str = "mujoco",
 ) -> None:
     """Train until `recipe.samples` or for `minutes`, keeping a checkpoint and `policy.onnx` in `folder`."""
     if not resume and any((folder / name).exists() for name in (CHECKPOINT_FILE, POLICY_FILE)):
@@ -152,6 +153,8 @@ def train(
         conditioning=recipe.conditioning,
         skills=recipe.skills,
         episode_seconds=recipe.episode_seconds,
+        device="cpu" if simulator == "mujoco" else device,
+        simulator=simulator,
         threads=threads,
     )
     if recipe.skills is not None:
