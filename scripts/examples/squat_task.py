@@ -1,4 +1,4 @@
-"""A task of your own. In this folder, `shapegym train squat_task:ShapeSquat-v0 --samples 1000000` learns it."""
+"""A task of your own. In this folder, `shapegym train squat_task:ShapeSquat-v0` trains a policy for it."""
 
 from types import MappingProxyType
 
