@@ -9,6 +9,7 @@ import tyro
 
 from avatar.extras import require_extra
 from shapegym.policies.skills import skills_folder
+from shapegym.sim.simulators import Simulator
 from shapegym.training.skills.recipe import SkillRecipe
 
 _OUT = Path("runs/skills")
@@ -28,14 +29,17 @@ class Train:
     minutes: float = float("inf")
     """Stop after this long, even if samples are left."""
     checkpoint_seconds: float = 60.0
-    workers: int = max(1, (os.cpu_count() or 1) - 1)
+    workers: int = max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1)
     """Processes that simulate, beside the one that learns."""
     device: str = "cpu"
     """Where the networks learn: cpu or cuda."""
+    simulator: Simulator = "mujoco"
+    """mujoco simulates on the CPU, whatever the device; jax and warp on the device, best with few --workers."""
 
 
 def _train(args: list[str], prog: str) -> None:
     require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors")
+    from avatar.training import distributed
     from shapegym.training.checkpoint import read_record
     from shapegym.training.skills.run import WEIGHTS_FILE, latest_state, train_skills
 
@@ -54,16 +58,18 @@ def _train(args: list[str], prog: str) -> None:
     options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe))
     if options.workers < 1:
         raise ValueError(f"workers must be at least 1, not {options.workers}")
-    train_skills(
-        options.recipe,
-        options.out,
-        start=known.start,
-        resume=options.resume,
-        minutes=options.minutes,
-        checkpoint_seconds=options.checkpoint_seconds,
-        workers=options.workers,
-        device=options.device,
-    )
+    with distributed.joined(cuda=options.device == "cuda"):
+        train_skills(
+            options.recipe,
+            options.out,
+            start=known.start,
+            resume=options.resume,
+            minutes=options.minutes,
+            checkpoint_seconds=options.checkpoint_seconds,
+            workers=options.workers,
+            device=options.device,
+            simulator=options.simulator,
+        )
     print(f"Saved {options.out}")
 
 

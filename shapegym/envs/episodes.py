@@ -87,13 +87,13 @@ class Episodes:
         self.skills = None if skills is None else Skills.of(skills)
         self.reward_weights = _merged_weights(self.task, reward_weights or {})
         self.length = _steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
-        self.engine = Engine.choose(device, simulator, integrator)
-        self.integrator = self.engine.integrator
+        engine = Engine.choose(device, simulator, integrator)
+        self.integrator = engine.integrator
         self.randomize = randomize or weights is not None or ranges is not None
         self.set_shapes(shapes, weights, ranges)
         first = self.distribution.shapes
         bodies = [build_body(first[row % len(first)], self.integrator) for row in range(count)]
-        self.sim = self.engine.simulate(bodies, threads)
+        self.sim = engine.simulate(bodies, threads)
         self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
         self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn
         self._has_goal = False

@@ -11,7 +11,7 @@ from shapegym.envs.episodes import Episodes
 class Tensors:
     def __init__(self, episodes: Episodes) -> None:
         self._episodes = episodes
-        self._device = torch.device("cpu" if episodes.engine.device == "cpu" else "cuda:0")
+        self._device = torch.device(episodes.sim.device)
         if self._device.type == "cuda" and not torch.cuda.is_available():
             raise ValueError("tensors=True on cuda needs a build of torch that finds the GPU, and this one does not")
 

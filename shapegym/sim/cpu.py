@@ -34,6 +34,8 @@ def _keep_warnings_out_of_files() -> None:
 class Simulations:
     """The physics of a batch. Methods take `rows`: an array of simulation indices, or `ALL`."""
 
+    device = "cpu"  # as torch names it
+
     def __init__(self, bodies: Sequence[Body], threads: int | None = None) -> None:
         if threads is not None and threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")

@@ -39,12 +39,14 @@ class MjxSimulations(Simulations):
         self, bodies: Sequence[Body], threads: int | None, device: str, implementation: str, integrator: str
     ) -> None:
         try:
-            where = jax.devices(device)[0]
+            present = jax.devices(device)
         except RuntimeError as error:
             raise ValueError(
                 f"device is {device}, but JAX finds no CUDA GPU here ({error}). It needs an NVIDIA GPU, its driver"
                 " and pip install '.[gpu]'; device='cpu' simulates without one"
             ) from None
+        index = int(os.environ.get("LOCAL_RANK", "0")) % len(present)  # under torchrun, each process has its own GPU
+        where, self.device = present[index], f"cuda:{index}" if device == "cuda" else device
         # Falls settle under the cheaper integrator, so they end as they do in the default environment.
         super().__init__([build_body(body.shape) for body in bodies], threads)
         self._choice = device, implementation, integrator

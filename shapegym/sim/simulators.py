@@ -31,12 +31,16 @@ class Engine:
             raise ValueError("The mujoco simulator runs on the CPU only; on cuda choose jax or warp")
         if (simulator, integrator) == ("jax", "discrete"):
             raise ValueError("The jax simulator has no discrete integrator; choose implicitfast, or the warp simulator")
+        if simulator != "mujoco":
+            require_extra("gpu", "jax", "mujoco.mjx", simulator)
         return cls(device, simulator, integrator or ("implicitfast" if simulator == "jax" else "discrete"))
 
     def simulate(self, bodies: Sequence[Body], threads: int | None = None) -> Simulations:
         if self.simulator == "mujoco":
             return Simulations(bodies, threads)
-        require_extra("gpu", "jax", "mujoco.mjx", self.simulator)
         from shapegym.sim.mjx import MjxSimulations
 
         return MjxSimulations(bodies, threads, self.device, self.simulator, self.integrator)
+
+
+MUJOCO = Engine.choose()

@@ -15,6 +15,7 @@ from avatar.motion import Motion
 from shapegym.body.anatomy import JOINTS
 from shapegym.body.shape import BodyShape
 from shapegym.policies.skills import HOLD
+from shapegym.sim.simulators import Engine
 from shapegym.training.skills.agents import Student, Tracker, tracker_layout
 from shapegym.training.skills.tracking import Tracking
 
@@ -43,6 +44,7 @@ class Collectors:
         workers: int,
         envs: int,
         seed: Sequence[int],
+        engine: Engine,
     ) -> None:
         self._agents = list(agents)
         self._copies = [copy.deepcopy(agent).cpu().requires_grad_(False).share_memory() for agent in agents]
@@ -65,7 +67,7 @@ class Collectors:
             self._processes.append(process)
         # Sent apart from the arguments, which would make each start wait for the last worker's imports.
         for index, pipe in enumerate(self._pipes):
-            pipe.send((shapes[index % len(shapes) :: workers], clips, each, (*seed, index)))
+            pipe.send((shapes[index % len(shapes) :: workers], clips, each, (*seed, index), engine))
 
     def begin(self, agent: Tracker | Student, most_lift: float) -> None:
         """Start a rollout with `agent`'s present weights."""
@@ -94,9 +96,9 @@ class Collectors:
 def _work(pipe: Connection, agents: Sequence[Tracker | Student], buffer: Rollout) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
-    shapes, clips, count, seed = pipe.recv()
+    shapes, clips, count, seed, engine = pipe.recv()
     torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-    env = Tracking(shapes, clips, count, seed)
+    env = Tracking(shapes, clips, count, seed, engine)
     observation = torch.from_numpy(env.observe())
     try:
         while True:

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from avatar.training import distributed
 from shapegym.body.anatomy import SATURATION
 from shapegym.policies.skills import HOLD
 from shapegym.training import mirror
@@ -24,6 +25,7 @@ _REFRESH = 60
 def _descend(optimizer: Soap, loss: Tensor) -> None:
     optimizer.zero_grad()
     loss.backward()
+    distributed.average(parameter.grad for group in optimizer.param_groups for parameter in group["params"])
     for group in optimizer.param_groups:
         nn.utils.clip_grad_norm_(group["params"], 2.0)
     optimizer.step()

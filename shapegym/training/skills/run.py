@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from avatar.training import distributed
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.shape import BodyShape
 from shapegym.policies.skills import DECODER_FILE, ENCODER_FILE, HOLD
+from shapegym.sim.simulators import Engine
 from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, save_checkpoint
 from shapegym.training.export import write_network
 from shapegym.training.run import select_device
@@ -38,8 +41,12 @@ def train_skills(
     checkpoint_seconds: float = 60.0,
     workers: int = 1,
     device: str = "cpu",
+    simulator: str = "mujoco",
 ) -> None:
-    """Train into `folder`, from the weights in the folder `start` if given, until done or for `minutes`."""
+    """Train into `folder`, from the weights in the folder `start` if given, until done or for `minutes`.
+
+    Within `distributed.joined`, the processes share out `recipe.envs`, and the first writes the files.
+    """
     if not resume and any((folder / name).exists() for name in (CHECKPOINT_FILE, WEIGHTS_FILE, DECODER_FILE)):
         raise FileExistsError(f"{folder} already holds a run: continue it with --resume, or choose another --out")
     began, where = time.monotonic(), select_device(device)
@@ -61,6 +68,13 @@ def train_skills(
     seed = (recipe.seed, sum(samples.values()))
     shapes = recipe.bodies(np.random.default_rng(seed))
     clips = read_clips(None if recipe.clips is None else Path(recipe.clips))
+    engine = Engine.choose("cpu" if simulator == "mujoco" else device, simulator)
+    rank, envs = distributed.rank(), recipe.envs // distributed.size()
+    own_seed = (*seed, rank, 1) if rank else seed
+    progress_bar = partial(tqdm, unit_scale=True, mininterval=5, disable=rank > 0)
+
+    def in_time() -> bool:
+        return not distributed.total(time.monotonic() - began >= 60 * minutes)
 
     def save() -> None:
         record["seconds"] = earlier + time.monotonic() - began
@@ -69,23 +83,25 @@ def train_skills(
         if samples["student"]:
             _export(student.agent, folder, shapes, record)
 
-    with closing(Collectors([tracker.agent, student.agent], shapes, clips, workers, recipe.envs, seed)) as collectors:
+    agents = (tracker.agent, student.agent)
+    with closing(Collectors(agents, shapes, clips, workers, envs, own_seed, engine)) as collectors:
         saved = logged = time.monotonic()
         for stage, total in (("tracker", recipe.tracker_samples), ("student", recipe.student_samples)):
-            if samples[stage] >= total or time.monotonic() - began > 60 * minutes:
+            if samples[stage] >= total or not in_time():
                 continue
             learner, tally, going = learners[stage], Counter[str](), True
             lift = recipe.lift if stage == "tracker" else 0.0
             collectors.begin(learner.agent, _most_lift(lift, samples[stage] / total))
-            with tqdm(desc=stage, total=total, initial=samples[stage], unit_scale=True, mininterval=5) as bar:
+            with progress_bar(desc=stage, total=total, initial=samples[stage]) as bar:
                 while going:
                     rollout, counts = collectors.finish(where)
                     progress = samples[stage] / total
-                    samples[stage] += rollout.reward.numel()
-                    going = samples[stage] < total and time.monotonic() - began < 60 * minutes
+                    samples[stage] += int(distributed.total(rollout.reward.numel()))
+                    going = samples[stage] < total and in_time()
                     if going:
                         collectors.begin(learner.agent, _most_lift(lift, progress))
                     figures = learner.update(rollout, progress)
+                    distributed.average(learner.state_dict().values())  # each has its own statistics and rates
                     tally.update(counts)
                     bar.update(min(samples[stage], total) - bar.n)
                     if time.monotonic() - logged > _LOG_SECONDS or not going:
@@ -93,7 +109,7 @@ def train_skills(
                         record["curve"].append({"stage": stage, "samples": samples[stage], **figures})
                         bar.set_postfix(figures)
                         logged, tally = time.monotonic(), Counter()
-                    if time.monotonic() - saved > checkpoint_seconds or not going:
+                    if rank == 0 and (time.monotonic() - saved > checkpoint_seconds or not going):
                         save()
                         saved = time.monotonic()
 

@@ -11,7 +11,8 @@ from shapegym.body.geometry import HEAD_TOP
 from shapegym.body.model import Sizes, build_body
 from shapegym.body.shape import BodyShape
 from shapegym.policies.skills import HOLD, follower_blocks
-from shapegym.sim.cpu import ALL, Simulations
+from shapegym.sim.cpu import ALL
+from shapegym.sim.simulators import MUJOCO, Engine
 from shapegym.tasks.getup import GetUp
 from shapegym.tasks.task import Random
 from shapegym.training.skills.playlist import KINDS, RISE, Playlist
@@ -32,13 +33,20 @@ def _closeness(errors: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
 class Tracking:
     """`count` simulations over `shapes`. Each lives in the coordinates of its clip, and is carried over at a cut."""
 
-    def __init__(self, shapes: Sequence[BodyShape], clips: Sequence[Motion], count: int, seed: Sequence[int]) -> None:
+    def __init__(
+        self,
+        shapes: Sequence[BodyShape],
+        clips: Sequence[Motion],
+        count: int,
+        seed: Sequence[int],
+        engine: Engine = MUJOCO,
+    ) -> None:
         self._random = random = np.random.default_rng(seed)
         bodies = [build_body(shape) for shape in shapes]
         self._playlist = Playlist([repertoire(body, clips, random) for body in bodies], random)
         self._reference = self._playlist.reference
         self._body = np.arange(count) % len(bodies)
-        self.sim = Simulations([bodies[index] for index in self._body], threads=1)
+        self.sim = engine.simulate([bodies[index] for index in self._body], threads=1)
         self._size = (self.sim.all_sizes.pelvis_height + HEAD_TOP) / 1.65
         self._frame, self._age, self._grace = np.zeros((3, count), dtype=int)
         self._from_fall = np.zeros(count, dtype=bool)
