@@ -9,8 +9,9 @@ from typing import Literal
 
 import tyro
 
-from avatar.files import atomic_path
+from avatar.files import atomic_path, write_text
 from shapegym.body.export import write_mjcf
+from shapegym.body.isaac import isaac_mjcf
 from shapegym.body.shape import parse_shapes
 from shapegym.cli.arguments import refuse_overwriting
 from shapegym.envs.policy import load_policy
@@ -27,12 +28,16 @@ class Export:
     """An .onnx file for a policy, an .xml file for a body, or a folder for several bodies."""
     integrator: Literal["discrete", "implicitfast"] = "discrete"
     """Of the MJCF: discrete at 60 Hz as in training, or implicitfast at 240 Hz, which older MuJoCos have too."""
+    flavour: Literal["mujoco", "isaac"] = "mujoco"
+    """Of the MJCF: isaac is the body alone, with its gains, for Isaac Gym's and Isaac Lab's importers."""
 
 
 def main(args: Sequence[str], prog: str) -> None:
     command = tyro.cli(Export, args=args, prog=prog)
     output, suffix = command.output, command.output.suffix.lower()
     if suffix == ".onnx":
+        if command.flavour != "mujoco":
+            raise ValueError("--flavour is for bodies; a policy's ONNX file is the same for every simulator")
         policy = load_policy(command.source)
         copies = {output: policy.path}
         if policy.skills:
@@ -53,7 +58,10 @@ def main(args: Sequence[str], prog: str) -> None:
             raise ValueError(f"{command.source} is {len(shapes)} bodies: name a folder, not {output.name}")
         for shape in shapes:
             path = output / f"legs{shape.legs:g}_arms{shape.arms:g}.xml" if is_folder else output
-            write_mjcf(shape, path, command.integrator)
+            if command.flavour == "isaac":
+                write_text(path, isaac_mjcf(shape))
+            else:
+                write_mjcf(shape, path, command.integrator)
         print(f"Wrote {output}")
     else:
         raise ValueError(f"The output must be an .onnx file, an .xml file or a folder, not {output.name}")

@@ -1,0 +1,67 @@
+"""A body as the plain MJCF that Isaac Gym's and Isaac Lab's importers read."""
+
+import xml.etree.ElementTree as ET
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from shapegym.body import geometry
+from shapegym.body.anatomy import JOINTS
+from shapegym.body.model import build_body
+from shapegym.body.shape import BodyShape
+
+
+def _add(parent: ET.Element, tag: str, **attributes: Any) -> ET.Element:
+    def text(value: Any) -> str:
+        return value if isinstance(value, str) else " ".join(f"{x:.12g}" for x in np.ravel(value).round(14) + 0.0)
+
+    return ET.SubElement(parent, tag, {name: text(value) for name, value in attributes.items()})
+
+
+def _frame(link: str) -> Rotation:
+    """The turn about Z that puts a link's hinges on its frame's axes. Only the upper arms need one."""
+    x, y, _ = next((joint.axis for joint in JOINTS if joint.link == link), (1.0, 0.0, 0.0))
+    return Rotation.from_euler("z", (np.arctan2(y, x) + np.pi / 4) % (np.pi / 2) - np.pi / 4)
+
+
+def isaac_mjcf(shape: BodyShape) -> str:
+    """The body alone, with no defaults to inherit.
+
+    Isaac's convention puts the PD gains in each hinge's `stiffness` and `damping`, and the torque limit in its
+    motor's `gear`.
+    """
+    model = build_body(shape).model
+    root = ET.Element("mujoco", model=f"shapegym_legs{shape.legs:g}_arms{shape.arms:g}".replace(".", "_"))
+    _add(root, "compiler", angle="degree", inertiafromgeom="false")
+    elements: dict[str | None, ET.Element] = {None: _add(root, "worldbody")}
+    motors = _add(root, "actuator")
+    for link in geometry.links(shape):
+        compiled, into_link = model.body(link.name), _frame(link.name).inv()
+        into_parent = _frame(link.parent or link.name).inv()
+        turn = (into_parent * into_link.inv()).as_quat(canonical=True, scalar_first=True)
+        body = _add(elements[link.parent], "body", name=link.name, pos=into_parent.apply(compiled.pos), quat=turn)
+        elements[link.name] = body
+        # Every link's principal axes are its frame's, in some order.
+        inertia = (
+            into_link * Rotation.from_quat(compiled.iquat, scalar_first=True)
+        ).as_matrix() ** 2 @ compiled.inertia
+        _add(body, "inertial", pos=into_link.apply(compiled.ipos), mass=compiled.mass, diaginertia=inertia)
+        if link.parent is None:
+            _add(body, "freejoint", name="root")
+        for joint in (joint for joint in JOINTS if joint.link == link.name):
+            hinge, servo = model.joint(joint.name), model.actuator(joint.name)
+            limits = {"limited": "true", "range": (joint.low, joint.high)}
+            gains = {"stiffness": servo.gainprm[0], "damping": hinge.damping, "armature": hinge.armature}
+            _add(body, "joint", name=joint.name, type="hinge", axis=into_link.apply(joint.axis), **limits, **gains)
+            limits = {"ctrllimited": "true", "ctrlrange": (-1, 1)}
+            _add(motors, "motor", name=joint.name, joint=joint.name, gear=servo.forcerange[1], **limits)
+        for index, solid in enumerate(link.solids):
+            centre = into_link.apply(solid.centre)
+            place = {"size": solid.size, "pos": centre}
+            if solid.kind == "capsule":
+                half = solid.size[1] * into_link.apply(solid.axis)
+                place = {"size": solid.size[:1], "fromto": (centre - half, centre + half)}
+            _add(body, "geom", name=f"{link.name}{index or ''}", type=solid.kind, **place)
+    ET.indent(root)
+    return ET.tostring(root, encoding="unicode") + "\n"
