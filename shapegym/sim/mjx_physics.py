@@ -78,6 +78,8 @@ class Physics:
         )
         # Short of convergence the solver's forces can be huge while its acceleration is sound, so integrate that.
         force = mjx.mul_m(model, data, qacc) - data.qfrc_smooth
+        # This makes the last factorisation wait for the solver's: two at once can deadlock XLA's CPU threads.
+        model = model.replace(dof_damping=model.dof_damping + 0.0 * qacc)
         return mjx.implicit(model, data.replace(qacc=qacc, qfrc_constraint=force))
 
     def move(self, body: Array, motion: Motion, target: Array, force: Array) -> Motion:
