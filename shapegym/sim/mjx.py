@@ -91,7 +91,8 @@ class MjxSimulations(Simulations):
         self.previous_target[rows] = self.target[rows]
         self.target[rows] = target
         before, target, force = self._send((self.motion, self.target, self.external_force))
-        motion, self._derived, diverged = self.physics.step(self.table, before, target, force, active)
+        moving = jax.device_put(active, self.physics.device)
+        motion, self._derived, diverged = self.physics.step(self.table, before, target, force, moving)
         # These travel while the device works.
         *others, sizes = self._send((self.previous_target, self.goal, self.sizes))
         self._on_device = (motion.qpos, motion.qvel, *self._derived[:5], target, *others), sizes
