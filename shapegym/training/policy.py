@@ -16,6 +16,7 @@ from shapegym.training.recipe import Recipe
 from shapegym.training.soap import Soap
 
 _RADIANS_AN_OUTPUT = 0.5
+_QUIET_STEPS = 16  # on average
 
 
 class _Actor(nn.Module):
@@ -41,6 +42,8 @@ class ShapePolicy(ActorCriticPolicy):
     `layout` is the environment's `observation_layout`.
     """
 
+    initial_log_std: Tensor
+
     def __init__(
         self,
         *args: Any,
@@ -51,6 +54,9 @@ class ShapePolicy(ActorCriticPolicy):
     ) -> None:
         self._design = (layout, symmetric, recipe)
         super().__init__(*args, **kwargs)
+        self.hush = 0.0  # the chance at each step that an exploring environment falls quiet
+        self.quiet_steps: list[np.ndarray] = []
+        self._quiet = np.zeros(1, dtype=bool)
 
     def _build(self, lr_schedule: Schedule) -> None:
         layout, symmetric, recipe = self._design
@@ -71,9 +77,20 @@ class ShapePolicy(ActorCriticPolicy):
         scale = np.ones(len(outputs.order)) if recipe.skills else ACTION_SCALE
         self.value_net = nn.Sequential(normalizer, critic)  # type: ignore[assignment]
         self.log_std = nn.Parameter(torch.tensor(np.log(recipe.noise / scale), dtype=torch.float32))
+        self.register_buffer("initial_log_std", self.log_std.detach().clone(), persistent=False)
         groups = [{"params": [*actor.parameters(), self.log_std]}, {"params": critic.parameters()}]
 
         self.optimizer = Soap(groups, lr=lr_schedule(1))
+
+    def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        """Act in a rollout. Each environment explores until it is hushed, and is then quiet for a while."""
+        actions, values, _ = super().forward(obs, deterministic)
+        draw = torch.rand(len(obs)).numpy()
+        self._quiet = np.where(self._quiet, draw > 1 / _QUIET_STEPS, draw < self.hush)
+        self.quiet_steps.append(self._quiet)
+        quiet = torch.as_tensor(self._quiet, device=obs.device)[:, None]
+        actions = torch.where(quiet, self.action_dist.mode(), actions)
+        return actions, values, self.action_dist.log_prob(actions)
 
     @property
     def normalizer(self) -> Normalizer:

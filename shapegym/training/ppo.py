@@ -12,6 +12,7 @@ from shapegym.training.policy import ShapePolicy
 from shapegym.training.recipe import Recipe
 
 _CRITIC_RATE = 1e-3
+_FINAL_NOISE = 0.35  # at most, as a share of the initial noise
 
 
 def annealing(progress: float) -> float:
@@ -41,6 +42,7 @@ class ShapePPO(PPO):
             gae_lambda=recipe.gae_lambda,
             ent_coef=recipe.entropy,
             clip_range=0.3,
+            normalize_advantage=False,  # `train` does, over the steps that explored
             max_grad_norm=2.0,
             seed=recipe.seed,
             device=device,
@@ -61,8 +63,27 @@ class ShapePPO(PPO):
         self.logger.record("train/learning_rate", self.actor_rate)
 
     def train(self) -> None:
+        policy, advantages = self.policy, self.rollout_buffer.advantages
+        # A quiet step says nothing about which way to move the policy; it only carries the return along.
+        explored = ~np.array(policy.quiet_steps)
+        policy.quiet_steps.clear()
+        share = max(explored.mean(), 0.1)
+        if explored.sum() > 1:
+            advantages[:] = (advantages - advantages[explored].mean()) / (advantages[explored].std() + 1e-8)
+        advantages *= explored / share
         super().train()
-        kl = self.logger.name_to_value["train/approx_kl"]
+        kl = self.logger.name_to_value["train/approx_kl"] / share
         self.actor_rate = adapted_rate(self.actor_rate, kl, self.recipe.kl * annealing(self.progress))
+        self.set_exploration()
         # Only between updates: the stored log-probabilities were computed under the old statistics.
-        self.policy.normalizer.update(torch.as_tensor(self.rollout_buffer.observations[::5], device=self.device))
+        policy.normalizer.update(torch.as_tensor(self.rollout_buffer.observations[::5], device=self.device))
+
+    def set_exploration(self) -> None:
+        """Wean the policy off its noise.
+
+        It learns to let even faint noise start its steps, and then topples when evaluated without any. Shrinking
+        the noise to nothing would starve the gradient, so later in a run it comes in bursts, with quiet between.
+        """
+        weaning = float(np.interp(self.progress, (0.3, 0.7), (0.0, 1.0)))
+        self.policy.log_std.data.clamp_(max=self.policy.initial_log_std + weaning * np.log(_FINAL_NOISE))
+        self.policy.hush = weaning * self.recipe.hush

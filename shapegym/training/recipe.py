@@ -26,9 +26,11 @@ class Recipe:
     gae_lambda: float = 0.92
     entropy: float = 0.002
     kl: float = 0.04
-    """The change of policy an update aims for. It falls to a tenth over the last half of the run."""
+    """The change of policy an update aims for, as a KL divergence. It falls to a tenth over the last half."""
     noise: float = 0.2
     """Initial exploration noise: radians of PD target, or units of a skill latent."""
+    hush: float = 0.15
+    """Late in a run, the chance at each step that exploration pauses, for 16 steps on average."""
     follow: float = 0.0
     """0 makes the network's output an offset from the standing pose, 1 an offset from the current pose."""
     lift: float = 0.0
@@ -58,7 +60,7 @@ class Recipe:
 
 _DIRECT = {
     "ShapeLocation-v0": Recipe(episode_seconds=7.0),
-    "ShapeReach-v0": Recipe(samples=20_000_000, episode_seconds=4.5),
+    "ShapeReach-v0": Recipe(samples=16_000_000, episode_seconds=4.5),
     "ShapeGetUp-v0": Recipe(samples=14_000_000, noise=0.25, follow=0.3, lift=0.55, episode_seconds=4.5),
 }
 
@@ -67,7 +69,7 @@ def tuned_recipe(env_id: str, skills: str | None = None) -> Recipe:
     if skills is None:
         return _DIRECT.get(env_id, Recipe())
     return Recipe(
-        samples=3_000_000,
+        samples=3_500_000,
         skills=skills,
         envs=420,
         horizon=8,
@@ -75,6 +77,7 @@ def tuned_recipe(env_id: str, skills: str | None = None) -> Recipe:
         gae_lambda=0.85,
         entropy=0.0,
         noise=0.25,
-        smoothness=0.5,
+        hush=0.03,
+        smoothness=0.3,
         conformity=1.0,
     )

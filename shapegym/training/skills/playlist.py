@@ -11,7 +11,7 @@ from shapegym.training.skills.repertoire import Segment
 
 KINDS = ("move", "reach", "rise")
 RISE = KINDS.index("rise")
-_START_SHARES = np.array([0.5, 0.18, 0.32])
+_START_SHARES = np.array([0.42, 0.14, 0.44])
 _MARGIN = max(LOOKAHEAD.values()) + HOLD
 _JOINTS_OFF_GROUND = [index for index, link in enumerate(LINKS) if not link.endswith(("foot", "hand"))]
 
@@ -69,6 +69,7 @@ class Playlist:
         score = np.vecdot(self.reference.rotation[options, 2], up[:, None]) + self._random.uniform(
             0, 0.4, options.shape
         )
+        score -= 0.5 * self.failure[self.segment[options]]  # each body settles on the ways that work for it
         return options[np.arange(len(bodies)), score.argmax(axis=1)]
 
     def record(self, frames: np.ndarray, failed: np.ndarray) -> None:

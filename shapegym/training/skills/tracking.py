@@ -77,6 +77,7 @@ class Tracking:
         height_error = pose_error[:, :, 2] + drift[:, 2:]
         velocity = (state.link_position - self._links) * CONTROL_HZ
         velocity_error = velocity - (links - reference.links[frame - 1]) * CONTROL_HZ - reference.qvel[frame, None, :3]
+        turn_error = state.link_rotation[:, 0] - reference.rotation[frame]
         residual = target - qpos[:, 7:]
         slip = velocity[:, _FEET, :2] * (state.touching[:, _FEET, None] > 1)
         reward = (
@@ -85,7 +86,7 @@ class Tracking:
             + 0.08 * _closeness(drift[:, :2], 0.1 * size)
             + 0.13 * _closeness(height_error[:, : HEAD + 1], 0.04 * size)
             + 0.08 * _closeness(height_error[:, _FEET], 0.02 * state.body.legs)
-            + 0.05 * _closeness(state.link_rotation[:, 0] - reference.rotation[frame], 0.1)
+            + 0.05 * _closeness(turn_error, 0.1)
             + 0.2 * _closeness(velocity_error, 0.2 * np.sqrt(size))
             + 0.04 * _closeness(slip, 0.15)
             + 0.12 * _closeness(residual - self._residual, 0.15)
@@ -99,6 +100,7 @@ class Tracking:
             slack = size * np.where(self._playlist.kind[self._playlist.segment[frame]] == RISE, 1.5, 1.0)
             lost = (mean_error > 0.25 * slack) | (state.norm(drift) > 0.55 * slack)
             lost |= np.abs(height_error[:, : HEAD + 1]).max(axis=1) > 0.23 * slack
+            lost |= np.abs(turn_error).max(axis=(1, 2)) > 1.3  # facing the wrong way
             failed = (lost | (state.fallen & ~on_ground)) & (self._grace <= 0)
             self.tally.update(error=mean_error.mean(), reward=reward.mean(), checks=1)
             truncated = self._move_on(failed)

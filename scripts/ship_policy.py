@@ -1,0 +1,106 @@
+"""Benchmark a trained run, and put its policy and model card in exported/policies."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+from matplotlib.figure import Figure
+
+import shapegym
+from avatar.files import atomic_path, write_text
+from shapegym.envs.policy import SHIPPED
+from shapegym.evaluation.heat_map import draw_heat_map
+from shapegym.evaluation.report import MEASURES
+
+
+@dataclass(frozen=True)
+class Ship:
+    run: tyro.conf.Positional[Path]
+    name: tyro.conf.Positional[str]
+    """Such as reach/direct."""
+    commands: tuple[str, ...]
+    """Those that made the run, in order."""
+    hardware: str
+    note: str = ""
+
+
+def _row(label: str, report: shapegym.Report) -> str:
+    (low, high), (shape, worst) = report.interval, report.worst()
+    size = f"{len(report.shapes)} x {report.episodes}"
+    return f"| {label} | {size} | {report.success:.3f} ({low:.3f} to {high:.3f}) | {worst:.2f} ({shape}) |"
+
+
+def _quality_row(measure: str, report: shapegym.Report) -> str:
+    title, digits, higher_is_better, limit = MEASURES[measure]
+    (shape, worst), bound = report.worst(measure), "at least" if higher_is_better else "at most"
+    within = f"{bound} {limit:g}: {report.natural(measure).sum()} of {len(report.shapes)}" if limit else ""
+    return f"| {title} | {report.mean(measure):.{digits}f} | {worst:.{digits}f} ({shape}) | {within} |"
+
+
+def _draw(report: shapegym.Report, curve: list[dict[str, float]], path: Path) -> None:
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    learning, grid = figure.subplots(1, 2)
+    for key, label in (("success", "mean"), ("worst_body", "worst body")):
+        learning.plot([point["samples"] / 1e6 for point in curve], [point[key] for point in curve], label=label)
+    learning.set(xlabel="million decisions", title="success while training, with noise", ylim=(0, 1.02))
+    learning.legend(loc="lower right")
+    draw_heat_map(grid, report.shapes, report.values("success"))
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch, dpi=80)
+
+
+def main(ship: Ship) -> None:
+    policy, target = shapegym.load_policy(ship.run), SHIPPED / f"{ship.name}.onnx"
+    training, reference = policy.contract["training"], policy.contract["reference"]
+    report = shapegym.evaluate(policy)
+    others = {
+        "shapes between the grid's points": shapegym.evaluate(policy, shapes="between", episodes=25),
+        "the grid, `implicitfast` at 240 Hz": shapegym.evaluate(policy, episodes=10, integrator="implicitfast"),
+    }
+    with atomic_path(target) as scratch:
+        shutil.copyfile(policy.path, scratch)
+    _draw(report, training["curve"], target.with_suffix(".png"))
+    acts = f"a latent of the `{policy.skills.name}` skills at 6 Hz" if policy.skills else "PD targets at 30 Hz"
+    lines = [
+        f"# {ship.name}",
+        "",
+        f"One network for all bodies on `{policy.env_id}`. It observes the body's shape and gives {acts}.",
+        "Apache-2.0. [docs/export.md](../../../docs/export.md) explains the contract in the file's metadata.",
+        "",
+        "## Training",
+        "",
+        "```sh",
+        *ship.commands,
+        "```",
+        "",
+        f"Seed {training['recipe']['seed']}; {training['samples'] / 1e6:.1f} million decisions on the 35 bodies;"
+        f" {training['seconds'] / 60:.0f} minutes on {ship.hardware}. {ship.note}".strip(),
+        "",
+        f"![The learning curve, and success on each body]({target.stem}.png)",
+        "",
+        "## Results",
+        "",
+        "From `scripts/ship_policy.py`: deterministic actions, no training aids, and seeds that training cannot draw.",
+        "",
+        "| bodies | episodes | success (95% interval) | worst body |",
+        "|---|---|---|---|",
+        _row("the grid", report),
+        *(_row(label, other) for label, other in others.items()),
+        "",
+        "| motion quality on the grid | mean | worst body | bodies that move naturally |",
+        "|---|---|---|---|",
+        *(_quality_row(measure, report) for measure in report.by_body if measure != "success"),
+        "",
+        "## Reference input and output",
+        "",
+        "```",
+        *(f"{name} = {[round(value, 4) for value in values]}" for name, values in reference.items()),
+        "```",
+    ]
+    write_text(target.with_suffix(".md"), "\n".join(lines) + "\n")
+    print(report, *map(repr, others.values()), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Ship, description=__doc__))

@@ -1,0 +1,122 @@
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import shapegym
+from shapegym.body.shape import BodyShape
+from shapegym.cli import main
+from shapegym.envs.episodes import Episodes
+from shapegym.tasks.getup import GetUp
+from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, read_record, save_checkpoint
+from shapegym.training.curriculum import Curriculum
+from shapegym.training.soap import Soap
+
+SMALL = ["--envs", "32", "--hidden", "32", "--shapes", "base", "--threads", "1"]
+
+
+class Nod(shapegym.Task):
+    episode_seconds = 1.0
+    reward_weights = {"nod": 1.0}  # noqa: RUF012
+
+    def start(self, body, random):
+        return shapegym.Start(shapegym.standing_start(body, random))
+
+    def reward_terms(self, state):
+        return {"nod": -abs(state.angles[:, shapegym.JOINT_NAMES.index("neck_flex")] - 0.5)}
+
+    def goal_reached(self, state):
+        return state.standing
+
+
+def test_it_learns_a_custom_task(tmp_path):
+    shapegym.register_task("Nod-v0", Nod)
+    main(["train", "Nod-v0", "--out", str(tmp_path), *SMALL, "--samples", "20000", "--gamma", "0.7"])
+    report = shapegym.evaluate(tmp_path, shapes="base", episodes=4)
+    assert report.columns["return"].mean() > -0.15 * 30  # holding still would cost 0.5 a step
+    assert shapegym.load_policy(tmp_path).contract["trained_shapes"] == [[1, 1]]
+    assert any((tmp_path / "tensorboard").iterdir())
+
+
+def test_a_killed_run_resumes_from_its_checkpoint_with_its_settings(tmp_path):
+    checkpoint, command = tmp_path / CHECKPOINT_FILE, ["train", "location", "--out", str(tmp_path)]
+    arguments = [sys.executable, "-m", "shapegym.cli", *command, *SMALL, "--checkpoint-seconds", "0"]
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
+        while not checkpoint.exists() or read_record(checkpoint)["samples"] < 1500:
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.kill()
+    before = read_record(checkpoint)["samples"]
+    shapegym.load_policy(tmp_path)
+    main([*command, "--resume", "--samples", str(before + 1024)])
+    record = read_record(checkpoint)
+    assert (record["samples"], record["recipe"]["hidden"]) == (before + 1024, [32])
+
+
+def test_a_run_is_neither_overwritten_nor_resumed_as_another_task(tmp_path):
+    main(["train", "reach", "--out", str(tmp_path), *SMALL, "--samples", "512"])
+    stored = (tmp_path / CHECKPOINT_FILE).read_bytes()
+    for arguments, message in [
+        (["reach"], "already holds a run"),
+        (["getup", "--resume"], "trains ShapeReach-v0"),
+        (["reach", "--resume", "--hidden", "64"], "other layers"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            main(["train", *arguments, "--out", str(tmp_path)])
+    assert (tmp_path / CHECKPOINT_FILE).read_bytes() == stored
+
+
+def test_the_same_seed_trains_the_same_policy(tmp_path):
+    for name in "ab":
+        main(["train", "getup", "--out", str(tmp_path / name), *SMALL, "--samples", "1536"])
+    first, second = (shapegym.load_policy(tmp_path / name).contract["reference"]["action"] for name in "ab")
+    assert first == second
+
+
+def test_a_checkpoint_restores_the_optimiser_exactly(tmp_path):
+    def parts():
+        layer = torch.nn.Linear(5, 3)
+        return {"layer": layer, "optimizer": Soap(layer.parameters(), lr=0.1, refresh=2)}
+
+    def descend(layer, optimizer):
+        for scale in range(3):
+            optimizer.zero_grad()
+            (layer(torch.eye(5) * scale) - 1).square().sum().backward()
+            optimizer.step()
+
+    original, restored = parts(), parts()
+    descend(**original)
+    save_checkpoint(tmp_path / "c", original, {"note": 7})
+    assert load_checkpoint(tmp_path / "c", restored)["note"] == 7
+    descend(**original)
+    descend(**restored)
+    torch.testing.assert_close(original["layer"].weight, restored["layer"].weight)
+
+
+def test_corrupt_and_newer_checkpoints_are_refused(tmp_path):
+    (tmp_path / "corrupt").write_bytes(b"not tensors")
+    save_file({}, tmp_path / "newer", {"shapegym": json.dumps({"format_version": 99})})
+    for name, message in [("corrupt", "not a readable"), ("newer", "format 99")]:
+        with pytest.raises(ValueError, match=message):
+            read_record(tmp_path / name)
+
+
+def test_the_curriculum_favours_the_failing_body_and_ends_without_aid():
+    good, bad = BodyShape(), BodyShape(0.5, 0.5)
+    episodes = Episodes(GetUp, 60, shapes=[good, bad])
+    episodes.seed(range(60))
+    curriculum = Curriculum(episodes, [good, bad], lift=0.5)
+    for _ in range(200):
+        curriculum.record(good, True, True)
+        curriculum.record(bad, False, False)
+    curriculum.apply(0.1)
+    assert episodes.lift == {good: 0.0, bad: 0.5}
+    episodes.reset()
+    assert 40 < sum(episodes.shape(row) == bad for row in range(60)) < 58
+    curriculum.apply(0.9)
+    episodes.reset()
+    assert not episodes.sim.external_force.any() and episodes.sim.state().relative_height.max() < 0.8
