@@ -46,7 +46,7 @@ def _train(args: list[str], prog: str) -> None:
     # The defaults depend on the run being resumed or fine-tuned, so those are read first.
     early = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
     early.add_argument("--out", type=Path, default=_OUT)
-    early.add_argument("--start", type=skills_folder)
+    early.add_argument("--start", type=lambda name: skills_folder(name, WEIGHTS_FILE))
     early.add_argument("--resume", action="store_true")
     known = early.parse_known_args(args)[0]
     recipe = SkillRecipe()

@@ -24,13 +24,13 @@ def follower_blocks(state: State, reference: Reference, frames: np.ndarray) -> d
     return decoder_blocks(state) | reference.observe(state, frames)
 
 
-def skills_folder(skills: str | os.PathLike[str]) -> Path:
+def skills_folder(skills: str | os.PathLike[str], holding: str = DECODER_FILE) -> Path:
     """The folder of a shipped embedding's name, or of a run of `shapegym skills train`."""
     shipped = sorted(path.parent.name for path in SHIPPED_SKILLS.glob(f"*/{DECODER_FILE}"))
     folder = SHIPPED_SKILLS / skills if skills in shipped else Path(skills).expanduser()
-    if not (folder / DECODER_FILE).is_file():
+    if not (folder / holding).is_file():
         raise FileNotFoundError(
-            f"There are no skills at {folder}: give {' or '.join(shipped)}, or a folder that holds {DECODER_FILE}"
+            f"There are no skills at {folder}: give {' or '.join(shipped)}, or a folder that holds {holding}"
         )
     return folder
 

@@ -12,7 +12,7 @@ from shapegym.training.policy import ShapePolicy
 from shapegym.training.recipe import Recipe
 
 _CRITIC_RATE = 1e-3
-_FINAL_NOISE = 0.35  # at most, as a share of the initial noise
+_FINAL_NOISE = 0.35  # as a share of the initial noise
 
 
 def annealing(progress: float) -> float:
@@ -85,5 +85,6 @@ class ShapePPO(PPO):
         the noise to nothing would starve the gradient, so later in a run it comes in bursts, with quiet between.
         """
         weaning = float(np.interp(self.progress, (0.3, 0.7), (0.0, 1.0)))
-        self.policy.log_std.data.clamp_(max=self.policy.initial_log_std + weaning * np.log(_FINAL_NOISE))
+        initial, final = self.policy.initial_log_std, np.log(_FINAL_NOISE)
+        self.policy.log_std.data.clamp_(initial + final, initial + weaning * final)
         self.policy.hush = weaning * self.recipe.hush
