@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from shapegym.envs.policy import POLICY_FILE
 from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env
-from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, save_checkpoint
+from shapegym.training.checkpoint import CHECKPOINT_FILE, Parts, load_checkpoint, save_checkpoint
 from shapegym.training.curriculum import Curriculum
 from shapegym.training.export_sb3 import export_policy
 from shapegym.training.naturalness import NaturalVecEnv
@@ -38,7 +38,7 @@ class _Run(BaseCallback):
         super().__init__()
         self.model, self._episodes, self._env_id, self._folder = model, env.episodes, env_id, folder
         self._curriculum = Curriculum(env.episodes, model.recipe.bodies, model.recipe.lift)
-        self._parts = {"policy": model.policy, "optimizer": model.policy.optimizer}
+        self._parts: Parts = {"policy": model.policy, "optimizer": model.policy.optimizer}
         self._returns = model.get_vec_normalize_env().ret_rms  # type: ignore[union-attr]
         self._curve: list[dict[str, float]] = []
         self._ended: list[dict[str, Any]] = []

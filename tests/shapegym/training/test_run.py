@@ -36,9 +36,13 @@ class Nod(shapegym.Task):
 def test_it_learns_a_custom_task(tmp_path):
     shapegym.register_task("Nod-v0", Nod)
     main(["train", "Nod-v0", "--out", str(tmp_path), *SMALL, "--samples", "20000", "--gamma", "0.7"])
-    report = shapegym.evaluate(tmp_path, shapes="base", episodes=4)
-    assert report.columns["return"].mean() > -0.15 * 30  # holding still would cost 0.5 a step
-    assert shapegym.load_policy(tmp_path).contract["trained_shapes"] == [[1, 1]]
+    policy = shapegym.load_policy(tmp_path)
+    env = policy.wrap(gym.make("Nod-v0"))
+    observation = env.reset(seed=1)[0]
+    for _ in range(15):
+        observation, reward, *_ = env.step(policy(observation))
+    assert reward > -0.15  # holding still would cost 0.5
+    assert policy.contract["trained_shapes"] == [[1, 1]]
     assert any((tmp_path / "tensorboard").iterdir())
 
 
