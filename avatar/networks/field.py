@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 from scipy.sparse.csgraph import shortest_path
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import pad, silu
 
 from avatar.networks.kinematics import Kinematics
 from avatar.runtime.contract import SHAPE_SIZE, SKELETON_SIZE
@@ -32,6 +32,7 @@ ABSENT = 1.0  # the distance of a part that a point was not routed to
 OCTAVES = 5.5  # spanned by the encoding's frequencies
 
 _FRAMES, _NEIGHBOURS = 5, 8
+_FEW = 100  # points in the fullest part, below which padding costs less than running the parts one by one
 
 
 class Conditioned(NamedTuple):
@@ -131,21 +132,44 @@ class PartField(nn.Module):
         origins = (near_rest[:, :, :_FRAMES] - near_rest[:, :, :1] - self.centres[:, None, None])[..., None, :]
         local = torch.cat([frames, origins - near_joints[:, :, :_FRAMES, None] @ frames], dim=3) / sizes[..., None]
         stretch, shift = (0.1 * self.to_affine(state)).unflatten(2, (1, 4, 3)).split([3, 1], dim=3)
-        local = local + local @ stretch + nn.functional.pad(shift, (0, 0, 3, 0))
-        frequencies = nn.functional.pad(math.pi / 2 * self.octaves.exp2(), (self.warp, 0), value=3.0)
+        local = local + local @ stretch + pad(shift, (0, 0, 3, 0))
+        frequencies = pad(math.pi / 2 * self.octaves.exp2(), (self.warp, 0), value=3.0)
         first = local.transpose(2, 3).flatten(3) @ (self.first * frequencies)[:, None]
         first_bias, biases = self.to_biases(state).tensor_split([self.warp + self.waves], dim=2)
         first_bias = first[:, :, 3:] + (first_bias + self.first_bias)[:, :, None]
         return Conditioned(joints, spheres, radii, first[:, :, :3], first_bias, biases.unflatten(2, (3, -1)))
 
-    def surface_distances(self, body: Conditioned, points: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """(24, B, M): each part's network at its own `points` (24, B, M, 3). `dtype` is that of the wide layers."""
-        warp, phases = (points @ body.first + body.first_bias).split([self.warp, self.waves], dim=3)
+    def surface_distances(
+        self, body: Conditioned, points: Tensor, counts: list[int] | None = None, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        """(24, B, M): each part's network at its own `points` (24, B, M, 3). `dtype` is that of the wide layers.
+
+        Given `counts`, each part runs by itself on just its first so many points, which is far faster on a CPU.
+        """
+        wide = (body.biases, *(layer.weight for layer in self.layers))
+        arrays = (
+            body.first,
+            body.first_bias,
+            self.to_phases.weight,
+            self.last.weight,
+            self.last.bias,
+            *(x.to(dtype) for x in wide),
+        )
+        if counts is None:
+            return self._networks(points, *arrays)
+        parts = zip(counts, *(array.split(1) for array in (points, *arrays)), strict=True)
+        return torch.cat(
+            [pad(self._networks(own[:, :, :n], *rest), (0, points.shape[2] - n)) for n, own, *rest in parts]
+        )
+
+    def _networks(self, points: Tensor, *arrays: Tensor) -> Tensor:
+        first, first_bias, to_phases, last, last_bias, biases, *layers = arrays
+        warp, phases = (points @ first + first_bias).flatten(1, 2).split([self.warp, self.waves], dim=2)
         warp = silu(warp)
-        values = torch.cat([warp, self.wave_gains * torch.sin(phases + self.to_phases(warp))], dim=3).to(dtype)
-        for layer, bias in zip(self.layers, body.biases.to(dtype).split(1, dim=2), strict=True):
-            values = silu(layer(values) + bias)
-        return OUTPUT_SCALE * self.last(values)[..., 0].to(points.dtype)
+        values = torch.cat([warp, self.wave_gains * torch.sin(phases.baddbmm(warp, to_phases))], dim=2).to(biases.dtype)
+        for layer, bias in zip(layers, biases.split(1, dim=2), strict=True):
+            values = silu((values @ layer).unflatten(1, points.shape[1:3]) + bias).flatten(1, 2)
+        return OUTPUT_SCALE * (values.to(last.dtype) @ last + last_bias).reshape(points.shape[:3])
 
     def part_distances(self, body: Conditioned, points: Tensor) -> Tensor:
         """(24, B, N): each part's signed distance at `points` (B, N, 3), by its spheres alone far from it."""
@@ -162,8 +186,10 @@ class PartField(nn.Module):
 
     def _routed(self, body: Conditioned, points: Tensor, coarse: Tensor, routed: Tensor) -> Tensor:
         """(24, B, N): the networks' distances where `routed`, and ABSENT elsewhere."""
-        slots = routed.to(torch.uint8).topk(int(routed.sum(dim=2).max()), dim=2, sorted=False).indices
-        distances = self.surface_distances(body, gather_points(points, slots))
+        counts = routed.sum(dim=2).amax(dim=1).tolist()
+        slots = routed.to(torch.uint8).topk(max(counts), dim=2).indices
+        few = points.is_cuda or max(counts) * len(points) < _FEW
+        distances = self.surface_distances(body, gather_points(points, slots), None if few else counts)
         return torch.zeros_like(coarse).scatter(2, slots, distances).where(routed, ABSENT)
 
 

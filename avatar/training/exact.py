@@ -4,8 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avatar.extras import require_extra
-
 
 def search(vertices: Tensor, faces: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Unsigned distance, nearest face and winding number, each (B, N), of `points` (B, N, 3) to B meshes."""
@@ -13,15 +11,14 @@ def search(vertices: Tensor, faces: Tensor, points: Tensor) -> tuple[Tensor, Ten
         from avatar.training import exact_kernel
 
         return exact_kernel.search(vertices, faces, points)
-    require_extra("train", "igl")
-    import igl
+    from avatar.training import exact_cpu
 
-    results = []
-    for mesh, queries in zip(vertices.double().numpy(), points.double().numpy(), strict=True):
-        squared, nearest, _ = igl.point_mesh_squared_distance(queries, mesh, faces.numpy())
-        results.append([np.sqrt(squared), nearest, np.rint(igl.fast_winding_number(mesh, faces.numpy(), queries))])
-    distances, nearest, windings = torch.from_numpy(np.array(results)).unbind(1)
-    return distances.float(), nearest.long(), windings.int()
+    rows = [
+        exact_cpu.search(mesh, faces.numpy(), own, 64)
+        for mesh, own in zip(vertices.numpy(), points.numpy(), strict=True)
+    ]
+    distances, nearest, windings = torch.from_numpy(np.array(rows)).unbind(1)
+    return distances, nearest.long(), windings.int()
 
 
 def neighbourly_order(centres: np.ndarray, size: int = 64) -> np.ndarray:

@@ -36,11 +36,12 @@ def run_round(network: nn.Module, step: Step, plan: Round) -> Iterator[tuple[int
     device = next(network.parameters()).device
     start = reported = time.monotonic()
     done, progress, totals, counted = 0, 0.0, torch.zeros((), device=device), 0
+    current, recorded = step, None
     while progress < 1:
         yield done, progress
-        if done == _WARM_UP_STEPS and device.type == "cuda" and plan.cuda_graph:
-            step = _as_graph(step)
-        terms = step()
+        if done >= _WARM_UP_STEPS and device.type == "cuda" and plan.cuda_graph and recorded != network.training:
+            current, recorded = _as_graph(step), network.training  # a graph holds the mode it was recorded in
+        terms = current()
         totals = totals + torch.stack(list(terms.values()))
         done, counted = done + 1, counted + 1
         if device.type == "cuda" and done % 16 == 0:

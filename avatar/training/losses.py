@@ -23,6 +23,9 @@ from avatar.networks.field import (
 from avatar.training import exact
 from avatar.training.sampling import Posed, Sampler, SurfaceSamples
 
+#: The length, in metres, in which the paper's losses count distances: about a part's size. The supplement states none.
+_PAPER_UNIT = 0.1
+
 
 class Routed(NamedTuple):
     """The networks' distances at N points, each part taking the M points that it is nearest to."""
@@ -30,6 +33,7 @@ class Routed(NamedTuple):
     slots: Tensor  # (24, B, M) which points
     inputs: Tensor  # (24, B, M, 3)
     parts: Tensor  # (24, B, M) each part's distance
+    spheres: Tensor  # (24, B, M) and its spheres'
     used: Tensor  # (24, B, M) False where a slot only pads
     merged: Tensor  # (B, N)
     covered: Tensor  # (B, N) whether `merged` is what inference computes
@@ -44,13 +48,17 @@ def route(
         nearest = coarse.amin(dim=0)
         excess = coarse - nearest
         priority = excess.where(~owners, excess.clamp(max=REACH[0])).where(nearest < BLEND[1], ABSENT)
-        priority, slots = priority.topk(points.shape[1] // 7, dim=2, largest=False, sorted=False)
-        used = priority < REACH[1]
+        priority, slots = priority.topk(points.shape[1] // 7, dim=2, largest=False, sorted=not points.is_cuda)
+        used, counts = priority < REACH[1], None
+        if not points.is_cuda:  # no padding beyond the average body's need, in a few sizes that the kernels can reuse
+            needed = (priority <= REACH[0]).sum(dim=2).amax(dim=1).maximum(used.sum(dim=(1, 2)) // len(points))
+            sizes = (needed // 8 * 8 + 8).clamp(max=slots.shape[2])
+            used, counts = used & (torch.arange(slots.shape[2]) < sizes[:, None, None]), sizes.tolist()
     inputs = gather_points(points, slots)
-    parts = field.surface_distances(body, inputs, dtype)
+    parts = field.surface_distances(body, inputs, counts, dtype)
     fine = torch.full_like(coarse, ABSENT).scatter(2, slots, parts.where(used, ABSENT))
     covered = ((fine < ABSENT) | (excess > REACH[0])).all(dim=0)
-    return Routed(slots, inputs, parts, used, soft_minimum(fine + fading(excess)), covered)
+    return Routed(slots, inputs, parts, coarse.gather(2, slots), used, soft_minimum(fine + fading(excess)), covered)
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:
@@ -63,7 +71,8 @@ def sphere_loss(body: Conditioned, points: Tensor, distances: Tensor, weights: T
     parts = spheres.min(dim=2).values
     tolerance = (0.05 * distances.abs()).clamp(min=0.01) - 0.3 * distances.clamp(max=0)
     errors = (parts.min(dim=0).values - distances).abs() / tolerance
-    union = errors.square() + 10 * (errors.clamp(max=3) - 0.5).relu().square()  # the worst case is what users rely on
+    # The worst case is what users rely on, above all where the spheres alone are the field.
+    union = errors.square() + (10 + 90 * (distances > BLEND[0])) * (errors.clamp(max=3) - 0.5).relu().square()
     owned = (weights.square() * ((parts - distances) / tolerance).square()).sum(dim=0)
     # A sphere that is never the nearest gets no gradient from those two, so it is grown until it reaches the surface.
     slack = (spheres - distances.where(trusted, -ABSENT)[:, None]).min(dim=3).values.relu()
@@ -91,10 +100,12 @@ def exact_samples(sampler: Sampler, bodies: Posed, count: int) -> ExactSamples:
     return ExactSamples(points, distances.where(windings < 1, -distances), sampler.face_weights[:, faces], trusted)
 
 
-def exact_losses(field: PartField, body: Conditioned, samples: ExactSamples) -> dict[str, Tensor]:
+def exact_losses(
+    field: PartField, body: Conditioned, samples: ExactSamples, dtype: torch.dtype | None = None
+) -> dict[str, Tensor]:
     """Regression on exact signed distances, in millimetres, weighted towards the surface."""
     points, distances, weights, trusted = samples
-    routed = route(field, body, points, weights > 0.2, torch.float16 if points.is_cuda else None)
+    routed = route(field, body, points, weights > 0.2, dtype)
     emphasis = 1 / (1 + distances.abs() / 0.02)
     error = routed.merged - distances
     # Where the body passes through itself, a point is at least as deep as the buried surface is far.
@@ -115,15 +126,20 @@ def exact_losses(field: PartField, body: Conditioned, samples: ExactSamples) -> 
 
 
 def paper_losses(
-    field: PartField, body: Conditioned, code: Tensor, surface: SurfaceSamples, off_surface: Tensor, far: Tensor
+    field: PartField,
+    body: Conditioned,
+    code: Tensor,
+    surface: SurfaceSamples,
+    off_surface: Tensor,
+    guidance: Tensor | float = 0.0,
 ) -> dict[str, Tensor]:
     """LatentHuman's losses with its weights. They need surface points, normals and skinning weights, and no distances.
 
-    `off_surface` (B, Q, 3) are points in the parts' boxes. `far` points (B, F, 3) fit the spheres, which the paper
-    does not have, to the distance from the nearest sample. The latent term acts only if `code` is being optimised.
+    `off_surface` (B, Q, 3) are points in the parts' boxes. The latent term acts only if `code` is being optimised.
+    `guidance` weighs a pull towards the spheres, which at the start stands in for a geometric initialisation.
 
     Each term is zero on the points it does not concern and is averaged over all of them. Averaged over their own few
-    points, the non-manifold terms outweigh the manifold ones and lift the whole field off the surface.
+    points, or counted in metres, the non-manifold terms outweigh the manifold ones and lift the field off the surface.
     """
     count = surface.points.shape[1]
     near = surface.points + 0.01 * torch.randn_like(surface.points)
@@ -131,10 +147,11 @@ def paper_losses(
     weights = pad(surface.weights, (0, points.shape[1] - count))
     normals = pad(surface.normals, (0, 0, 0, points.shape[1] - count))
     index = torch.arange(points.shape[1], device=points.device)
-    slots, inputs, parts, used, merged, covered = route(field, body, points, weights > 0.2)
+    slots, inputs, parts, spheres, used, merged, covered = route(field, body, points, weights > 0.2)
     (gradients,) = torch.autograd.grad(merged.sum(), points, create_graph=True)
     (part_gradients,) = torch.autograd.grad(parts.sum(), inputs, create_graph=True)
     owned = weights.gather(2, slots)
+    merged, parts, spheres = merged / _PAPER_UNIT, parts / _PAPER_UNIT, spheres / _PAPER_UNIT
     return {
         "manifold": 70 * _mean(merged.abs() * (index < count), covered),
         "normal": 7 * _mean((1 - cosine_similarity(gradients, normals, dim=2)) * (index < count), covered),
@@ -144,18 +161,19 @@ def paper_losses(
         "part_normal": 3
         * _mean((1 - cosine_similarity(part_gradients, gather_points(normals, slots), dim=3)) * owned, used),
         "part_non_manifold": 15 * _mean(torch.exp(-5 * parts.abs()) * (slots >= 2 * count), used),
-        "one_sided": 15 * _mean((0.01 - parts).relu() * (slots < count) * (owned == 0), used),
+        "one_sided": 15 * _mean((0.01 / _PAPER_UNIT - parts).relu() * (slots < count) * (owned == 0), used),
+        "guidance": 100 * guidance * _mean((parts - spheres).abs(), used),
         "latent": 0.001 * code.square().sum(dim=1).mean(),
-        "spheres": _sphere_loss_from_samples(body, surface, far),
     }
 
 
-def _sphere_loss_from_samples(body: Conditioned, surface: SurfaceSamples, far: Tensor) -> Tensor:
+def sampled_sphere_loss(body: Conditioned, surface: SurfaceSamples, far: Tensor) -> Tensor:
+    """The spheres' loss beside `paper_losses`: the distance at `far` (B, F, 3) is that of the nearest sample."""
     gaps, closest = torch.cdist(far, surface.points).min(dim=2)
     nearest, normals = (values.gather(1, closest[..., None].expand(-1, -1, 3)) for values in surface[:2])
     outside = (((far - nearest) * normals).sum(dim=2) > 0) & (gaps > BLEND[1])
-    before = (surface.points.shape[1], 0)
-    weights = pad(surface.weights, (0, far.shape[1]))
-    return sphere_loss(
-        body, torch.cat([surface.points, far], dim=1), pad(gaps, before), weights, ~pad(~outside, before)
+    points, weights = surface.points[:, ::16], pad(surface.weights[..., ::16], (0, far.shape[1]))
+    before = (points.shape[1], 0)
+    return 0.05 * sphere_loss(
+        body, torch.cat([points, far], dim=1), pad(gaps, before), weights, pad(1.0 * ~outside, before) == 0
     )

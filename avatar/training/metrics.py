@@ -93,6 +93,7 @@ def score(
     )
     precision, recall = (there < _F_SCORE_DISTANCE).mean(), (back < _F_SCORE_DISTANCE).mean()
     row["chamfer_mm"] = 1000 * (there.mean() + back.mean()) / 2
+    row["to_truth_mm"] = 1000 * there.mean()  # the other direction also counts true skin buried inside the body
     row["f_score"] = 200 * precision * recall / max(precision + recall, 1e-12)
     return {name: float(value) for name, value in (row | ({} if occupancy else _far_field(field, case, rng))).items()}
 

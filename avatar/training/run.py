@@ -29,6 +29,8 @@ class Training:
     """The field's highest learning rate."""
     width: int = 128
     """Units in each layer of a new field."""
+    precision: Literal["float32", "float16", "bfloat16"] | None = None
+    """Of the field's wide layers under exact losses. By default float16 on a GPU; bfloat16 suits recent CPUs."""
     start_from: Path | None = None
     """An exported avatar to start from, where the run has no checkpoint yet."""
     data: Path | None = None
@@ -85,14 +87,25 @@ def _train_network(stage: Stage, run: Path, data: Path, training: Training) -> N
     torch.manual_seed(1000 * training.seed + len(history))  # each round sees new samples
     sampler = Sampler(*load_training_set(data)).to(device)
     batch = training.batch or (128 if device.type == "cuda" else 8)
-    settings = {"losses": training.losses, "batch": batch, "rate": training.rate} if stage == "sdf" else {}
+    precision = training.precision or ("float16" if device.type == "cuda" else "float32")
+    settings = (
+        {"losses": training.losses, "precision": precision, "batch": batch, "rate": training.rate}
+        if stage == "sdf"
+        else {}
+    )
     settings |= {"bodies": len(sampler.joints), "poses": len(sampler.poses), "seed": training.seed}
     plan = Round(checkpoint, history, settings, training.steps or steps, training.seconds, training.cuda_graph)
 
     network = restore(name, state).to(device) if state else None
     if stage == "sdf":
         train_field(
-            network or initial_field(sampler, training.width), sampler, plan, training.losses, batch, training.rate
+            network or initial_field(sampler, training.width),
+            sampler,
+            plan,
+            training.losses,
+            batch,
+            training.rate,
+            getattr(torch, precision),
         )
     elif stage == "vjointer":
         train_vjointer(network or initial_autoencoder(sampler.joints, noise=0.001), sampler, plan)

@@ -3,12 +3,24 @@
 A step launches no host synchronisation and keeps its state in place, so it can be captured in a CUDA graph.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 _MOMENTUM, _VARIANCE_DECAY, _COVARIANCE_DECAY = 0.95, 0.99, 0.99
+
+
+@contextmanager
+def _rough_products() -> Iterator[None]:
+    """Let matrix products round their inputs where the hardware is faster for it; a step's direction can bear that."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 class Soap:
@@ -25,6 +37,7 @@ class Soap:
         self.covariances = [[torch.zeros_like(basis) for basis in pair] for pair in self.bases]
 
     @torch.no_grad()
+    @_rough_products()
     def step(self, loss: Tensor) -> None:
         """Take one step down `loss`, a scalar. Its scale does not matter."""
         self.steps += 1

@@ -28,9 +28,13 @@ def initial_autoencoder(examples: Tensor, noise: float) -> Autoencoder:
 
 def train_vjointer(network: Autoencoder, sampler: Sampler, plan: Round) -> None:
     """The supplement's recipe: KL plus 400 times the L1 error of the joints in metres, by Adam at 0.0001."""
+    mean = sampler.joints.mean(dim=0)
 
     def joints() -> Tensor:
-        return sampler.joints[torch.randint(len(sampler.joints), (_BATCH,), device=sampler.joints.device)]
+        # A few thousand skeletons can be memorised. Mixing two at a time keeps their mean and covariance.
+        first, second = sampler.joints[torch.randint(len(sampler.joints), (2, _BATCH), device=mean.device)] - mean
+        angles = torch.rand(_BATCH, 1, 1, device=mean.device) * torch.pi / 2
+        return mean + angles.cos() * first + angles.sin() * second
 
     _train(network, joints, lambda made, true: 400 * (made - true).abs(), 1e-4, plan)
 
@@ -67,7 +71,8 @@ def _train(
         optimiser.step()
         return {"reconstruction": reconstruction.detach(), "kl": divergence.detach()}
 
-    network.train()
     for _, progress in run_round(network, step, plan):
+        # Dropout and batch statistics leave a bias of millimetres when they are switched off, so training ends without.
+        network.train(not plan.history and progress < 0.5)
         current.fill_(rate * min(1, 3 * (1 - progress)))
     network.eval()

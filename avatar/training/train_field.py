@@ -9,7 +9,7 @@ from torch import Tensor
 
 from avatar.networks.field import OCTAVES, PartField
 from avatar.training.loop import Round, run_round
-from avatar.training.losses import exact_losses, exact_samples, paper_losses
+from avatar.training.losses import exact_losses, exact_samples, paper_losses, sampled_sphere_loss
 from avatar.training.sampling import Sampler
 from avatar.training.soap import Soap
 
@@ -24,19 +24,29 @@ def annealing(octaves: Tensor, progress: float) -> Tensor:
     return (1 - torch.cos(math.pi * (progress * OCTAVES / _ANNEALED_BY - octaves).clamp(0, 1))) / 2
 
 
-def train_field(field: PartField, sampler: Sampler, plan: Round, recipe: Recipe, batch: int, rate: float) -> None:
+def train_field(
+    field: PartField,
+    sampler: Sampler,
+    plan: Round,
+    recipe: Recipe,
+    batch: int,
+    rate: float,
+    dtype: torch.dtype | None = None,
+) -> None:
     """Train on `batch` new posed bodies a step, at a learning rate that falls from `rate` to nothing."""
     optimiser = Soap(field.parameters())
+    guidance = torch.zeros_like(optimiser.rate)
 
     def step() -> dict[str, Tensor]:
         bodies = sampler.draw(batch)
         body = field.condition(bodies.rest_joints, bodies.surface, bodies.pose)
         if recipe == "exact":
-            terms = exact_losses(field, body, exact_samples(sampler, bodies, _POINTS))
+            terms = exact_losses(field, body, exact_samples(sampler, bodies, _POINTS), dtype)
         else:  # the supplement's ratio of 5 surface, 5 near and 1 off-surface points
             surface = sampler.on_surface(bodies, 5 * 96)
-            terms = paper_losses(
-                field, body, bodies.surface, surface, sampler.in_boxes(bodies, 4), sampler.far_away(bodies, 128)
+            terms = paper_losses(field, body, bodies.surface, surface, sampler.in_boxes(bodies, 4), guidance)
+            terms["spheres"] = sampled_sphere_loss(
+                body, sampler.on_surface(bodies, 4096), sampler.far_away(bodies, 128)
             )
         optimiser.step(_LOSS_SCALE * torch.stack(list(terms.values())).sum())
         return {name: term.detach() for name, term in terms.items()}
@@ -46,6 +56,7 @@ def train_field(field: PartField, sampler: Sampler, plan: Round, recipe: Recipe,
         optimiser.rate.fill_(rate * min(1, done / (100 if plan.history else 20)) * (1 - progress))
         if not plan.history:
             field.wave_gains.copy_(annealing(field.octaves, progress))
+            guidance.fill_(max(0, 1 - progress / _ANNEALED_BY) ** 4)
         if done % 16 == 0 and done and (now := time.monotonic()) > due:
             optimiser.refresh()
             cost = time.monotonic() - now  # refreshing takes a quarter of the time at first, and later a twentieth

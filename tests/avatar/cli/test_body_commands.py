@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+
+import avatar
+from avatar.cli import main
+
+COARSE = ["--spacing", "0.012"]
+
+
+@pytest.fixture(autouse=True)
+def clip(tmp_path, monkeypatch, bent_pose):
+    monkeypatch.chdir(tmp_path)
+    poses = np.linspace(0, 1, 30)[:, None, None] * bent_pose
+    avatar.write_motion(avatar.Motion(poses, np.tile([0, 0.97, 0], (30, 1)), 30), "bend.npz")
+
+
+@pytest.mark.parametrize("suffix", ["obj", "ply", "stl", "GLB"])
+def test_mesh_writes_the_chosen_body_and_pose(model, bent_pose, suffix):
+    main(["mesh", "--seed", "3", "--pose", "bend.npz", "--frame", "29", "-o", f"body.{suffix}", *COARSE])
+    surface = trimesh.load(f"body.{suffix}", force="mesh")
+    assert surface.is_watertight
+    assert np.abs(model.sdf(surface.vertices, model.sample_shape(3), bent_pose)).mean() < 1e-3
+
+
+def test_mesh_draws_a_picture_of_a_saved_shape(model):
+    np.save("shape.npy", model.sample_shape(0))
+    main(["mesh", "--shape", "shape.npy", "-o", "body.png", *COARSE])
+    assert 0.05 < np.mean(np.asarray(Image.open("body.png").convert("L")) < 250) < 0.5
+
+
+def test_mesh_takes_a_height():
+    main(["mesh", "--height", "1.55", *COARSE])
+    assert trimesh.load("avatar.glb").extents[1] == pytest.approx(1.55, abs=0.005)
+
+
+def test_animate_writes_a_valid_glb_at_the_default_spacing(validate_gltf):
+    main(["animate", "bend.npz", "--fps", "10"])
+    assert validate_gltf("bend.glb") == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["mesh", "-o", "body.fbx"], "must end in .obj"),
+        (["mesh", "--height", "175"], "height must be between"),
+        (["mesh", "--pose", "bend.npz", "--frame", "30"], "has frames 0 to 29"),
+        (["mesh", "--shape", "bend.npz"], "not a .npy file"),
+        (["mesh", "--model", "nowhere"], "does not exist"),
+        (["animate", "bend.npz", "-o", "bend.npz"], "must end in .glb"),
+        (["animate", "missing.bvh"], "missing.bvh"),
+        (["train", "run", "--seconds", "0"], "--seconds must be positive"),
+        (["train", "run", "--stages", "sdf"], "train.npz"),
+        (["export", "run"], "`avatar train` writes it"),
+        (["evaluate", "--function", "math:pi"], "no function called 'pi'"),
+    ],
+)
+def test_mistakes_get_one_line_and_write_nothing(arguments, message, tmp_path):
+    with pytest.raises(SystemExit, match=message):
+        main(arguments)
+    assert [path.name for path in tmp_path.iterdir()] == ["bend.npz"]
