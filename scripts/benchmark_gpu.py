@@ -27,7 +27,7 @@ import shapegym.sb3
 from avatar.networks.model import load_torch
 from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE, SUBSTEPS
 from shapegym.sim.cpu import Simulations
-from shapegym.sim.mjx_physics import Physics
+from shapegym.sim.mjx_physics import SOLVER_STEPS, Physics
 from shapegym.training.ppo import ShapePPO
 from shapegym.training.recipe import Recipe
 
@@ -39,6 +39,8 @@ class Settings:
     parts: tuple[Part, ...] = get_args(Part)
     device: Literal["cuda", "cpu"] = "cuda"
     simulator: Literal["jax", "warp"] = "jax"
+    integrator: Literal["discrete", "implicitfast"] = "discrete"
+    """Of MJX."""
     envs: int = 35 * 234
     policies: tuple[str, ...] = ("reach/direct", "getup/direct")
     """Whose actions are used. The time that they take is left out."""
@@ -53,7 +55,7 @@ class Settings:
 
     @property
     def on_mjx(self):
-        return {"device": self.device, "simulator": self.simulator}
+        return {"device": self.device, "simulator": self.simulator, "integrator": self.integrator}
 
 
 # A part yields turns: functions that do a little work and return {name: (how much, seconds)}.
@@ -95,26 +97,29 @@ def mjx_steps(settings):
         return timed(len(targets), sim.physics.step, *on_device(sim, targets))
 
     for name in settings.policies:
-        yield environment(f"MJX {settings.simulator}", name, settings.envs, bare, tensors=True, **settings.on_mjx)
+        label = f"MJX {settings.simulator} {settings.integrator}"
+        yield environment(label, name, settings.envs, bare, tensors=True, **settings.on_mjx)
 
 
 class StockPhysics(Physics):
     """The same models and limit on Newton steps, through `mjx.step`."""
 
     def _substep(self, model, data):
-        options = model.opt.replace(iterations=self.newton_steps, disableflags=mjx.DisableBit(0))
+        options = model.opt.replace(iterations=SOLVER_STEPS[self.integrator][0], disableflags=mjx.DisableBit(0))
         return mjx.step(model.replace(opt=options), data)
 
 
 def stock_steps(settings):
-    if settings.on_mjx != {"device": "cuda", "simulator": "jax"}:
+    if (settings.device, settings.simulator) != ("cuda", "jax"):
         return  # Warp steps that way already, and on a CPU it can deadlock
-    episodes = shapegym.sb3.make_vec_env("reach", settings.envs, **settings.on_mjx).episodes
+    episodes = shapegym.sb3.make_vec_env("reach", settings.envs, device="cuda", integrator="implicitfast").episodes
     episodes.reset()
     sim = episodes.sim
     physics = StockPhysics("jax", episodes.integrator, sim.physics.device, settings.envs)
     inputs = on_device(sim, sim.target + np.random.default_rng(0).normal(0, 0.1, sim.target.shape))
-    yield lambda: {f"MJX jax x {settings.envs}, plain mjx.step": timed(settings.envs, physics.step, *inputs)}
+    yield lambda: {
+        f"MJX jax implicitfast x {settings.envs}, plain mjx.step": timed(settings.envs, physics.step, *inputs)
+    }
 
 
 def cpu_steps(settings):

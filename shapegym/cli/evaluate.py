@@ -28,7 +28,7 @@ class Evaluate:
     episodes: int = 100
     """Episodes on each body."""
     seed: int = 0
-    integrator: Literal["discrete", "implicitfast"] | None = None
+    integrator: Literal["discrete", "implicitfast"] = "discrete"
     """implicitfast runs physics at 240 Hz, to check that the policy does not rely on the training integrator."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where the physics runs."""

@@ -57,8 +57,8 @@ class Episodes:
     `weights` or `ranges`. `conditioning` appends the body's measurements to the observation. With `skills`,
     actions are that embedding's latents, at 6 Hz. `threads` defaults to every core, and never changes a result.
 
-    `simulator` is "mujoco" on the "cpu" `device` and "jax" on "cuda", unless it names "jax" or "warp", which are MJX's
-    implementations. `integrator` is "discrete", except that "jax" has only "implicitfast".
+    `simulator` is "mujoco", or one of MJX's implementations, "jax" and "warp". By default it is "mujoco" on the
+    `device` "cpu" and "jax" on "cuda".
     """
 
     def __init__(
@@ -76,7 +76,7 @@ class Episodes:
         episode_seconds: float | None = None,
         device: str = "cpu",
         simulator: str | None = None,
-        integrator: str | None = None,
+        integrator: str = "discrete",
         threads: int | None = None,
     ) -> None:
         if not isinstance(count, int | np.integer) or count < 1:
@@ -88,11 +88,11 @@ class Episodes:
         self.reward_weights = _merged_weights(self.task, reward_weights or {})
         self.length = _steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
         engine = Engine.choose(device, simulator, integrator)
-        self.integrator = engine.integrator
+        self.integrator = integrator
         self.randomize = randomize or weights is not None or ranges is not None
         self.set_shapes(shapes, weights, ranges)
         first = self.distribution.shapes
-        bodies = [build_body(first[row % len(first)], self.integrator) for row in range(count)]
+        bodies = [build_body(first[row % len(first)], integrator) for row in range(count)]
         self.sim = engine.simulate(bodies, threads)
         self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
         self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn

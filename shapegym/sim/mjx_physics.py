@@ -13,9 +13,12 @@ from mujoco import mjx
 from shapegym.body.anatomy import LINKS, SUBSTEPS
 from shapegym.body.shape import BodyShape
 from shapegym.sim.cpu import RUNAWAY_SPEED_SQUARED
+from shapegym.sim.mjx_discrete import at_end_of_step
 from shapegym.sim.mjx_model import FLOOR, compile_model, with_body
 from shapegym.sim.state import Array
 
+# Newton steps, and line-search steps within each. Under JAX every simulation pays for all of them.
+SOLVER_STEPS = {"discrete": (8, 4), "implicitfast": (5, 3)}
 _WARP_CONTACTS, _WARP_CONSTRAINTS = 48, 192  # room for each simulation
 
 
@@ -46,16 +49,16 @@ class Physics:
     integrator: str
     device: Any
     count: int
-    # For JAX, where every simulation pays for the most that any may need.
-    newton_steps: int = 5
-    line_search_steps: int = 3
 
     @cached_property
     def templates(self) -> tuple[mjx.Model, mjx.Data]:
         model, room = compile_model(BodyShape(), self.integrator), {}
         if self.implementation == "jax":
-            model.opt.iterations, model.opt.ls_iterations = 1, self.line_search_steps
+            model.opt.iterations, model.opt.ls_iterations = 1, SOLVER_STEPS[self.integrator][1]
             model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_WARMSTART.value  # `_substep` gives the start
+            if self.integrator == "discrete":
+                model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
+                model.opt.disableflags |= mjx.DisableBit.EULERDAMP | mjx.DisableBit.REFSAFE
         else:
             model.opt.disableflags = 0  # they only spare MuJoCo work, and Warp refuses them
             room = {"naconmax": _WARP_CONTACTS * self.count, "njmax": _WARP_CONSTRAINTS}
@@ -64,18 +67,22 @@ class Physics:
             return mjx.put_model(model, **where), mjx.make_data(model, **where, **room)
 
     def _substep(self, model: mjx.Model, data: mjx.Data) -> mjx.Data:
-        """`mjx.step`. For JAX its stages are called one by one, which saves two matrix factorisations."""
+        """`mjx.step`. For JAX its stages are called one by one, which adds `discrete` and saves two factorisations."""
         if self.implementation == "warp":
             return mjx.step(model, data)
         for stage in (mjx.fwd_position, mjx.fwd_velocity, mjx.fwd_actuation, mjx.fwd_acceleration):
             data = stage(model, data)
+        if self.integrator == "discrete":
+            data = at_end_of_step(model, data)
         # Without its own warm start the solver begins at `qacc_smooth`, and has no other use for it.
         qacc = jax.lax.fori_loop(
             0,
-            self.newton_steps,
+            SOLVER_STEPS[self.integrator][0],
             lambda _, qacc: mjx.solve(model, data.replace(qacc_smooth=qacc)).qacc,
             data.qacc_warmstart,
         )
+        if self.integrator == "discrete":
+            return mjx.euler(model, data.replace(qacc=qacc))
         # Short of convergence the solver's forces can be huge while its acceleration is sound, so integrate that.
         force = mjx.mul_m(model, data, qacc) - data.qfrc_smooth
         # This makes the last factorisation wait for the solver's: two at once can deadlock XLA's CPU threads.

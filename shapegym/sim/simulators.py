@@ -20,7 +20,7 @@ class Engine:
     integrator: str
 
     @classmethod
-    def choose(cls, device: str = "cpu", simulator: str | None = None, integrator: str | None = None) -> "Engine":
+    def choose(cls, device: str = "cpu", simulator: str | None = None, integrator: str = "discrete") -> "Engine":
         """Fill in the defaults, and refuse what cannot be."""
         if device not in ("cpu", "cuda"):
             raise ValueError(f"device must be cpu or cuda, not {device!r}")
@@ -29,11 +29,9 @@ class Engine:
             raise ValueError(f"simulator must be one of {', '.join(get_args(Simulator))}, not {simulator!r}")
         if (simulator, device) == ("mujoco", "cuda"):
             raise ValueError("The mujoco simulator runs on the CPU only; on cuda choose jax or warp")
-        if (simulator, integrator) == ("jax", "discrete"):
-            raise ValueError("The jax simulator has no discrete integrator; choose implicitfast, or the warp simulator")
         if simulator != "mujoco":
             require_extra("gpu", "jax", "mujoco.mjx", simulator)
-        return cls(device, simulator, integrator or ("implicitfast" if simulator == "jax" else "discrete"))
+        return cls(device, simulator, integrator)
 
     def simulate(self, bodies: Sequence[Body], threads: int | None = None) -> Simulations:
         if self.simulator == "mujoco":
