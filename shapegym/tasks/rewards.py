@@ -1,6 +1,6 @@
 """Reward terms that several tasks share. Each is (N,) and lies in [0, 1]."""
 
-from shapegym.body.anatomy import JOINTS, SATURATION, STANDING_POSE
+from shapegym.body.anatomy import JOINTS, LEFT_FOOT, RIGHT_FOOT, SATURATION, STANDING_POSE
 from shapegym.sim.state import Array, State
 
 _COUNT = len(JOINTS)
@@ -36,6 +36,17 @@ def posture(state: State) -> Array:
     """1 with the pelvis near its standing height and the torso vertical."""
     xp = state.xp
     return xp.minimum(state.relative_height / 0.96, 1.0) ** 4 * xp.maximum(state.uprightness, 0.0) ** 2
+
+
+def balance(state: State) -> Array:
+    """1 with both soles flat on the ground and the centre of mass coming to rest midway between them."""
+    xp, legs = state.xp, state.body.legs
+    feet = slice(LEFT_FOOT, None, RIGHT_FOOT - LEFT_FOOT)
+    soles = state.link_position[:, feet, :2] + 0.035 * legs[:, None, None] * state.link_rotation[:, feet, :2, 0]
+    capture_point = state.com[:, :2] + state.com_velocity[:, :2] * xp.sqrt(xp.abs(state.com[:, 2:]) / 9.81)
+    miss = capture_point - 0.5 * (soles[:, 0, :] + soles[:, 1, :])
+    corners = state.touching[:, LEFT_FOOT] + state.touching[:, RIGHT_FOOT]
+    return (4.0 + corners) / 12.0 / (1.0 + xp.vecdot(miss, miss) / (0.07 * legs) ** 2)
 
 
 def approach(state: State, direction: Array, speed: Array) -> Array:

@@ -12,7 +12,7 @@ from shapegym.training.policy import ShapePolicy
 from shapegym.training.recipe import Recipe
 
 _CRITIC_RATE = 1e-3
-_FINAL_NOISE = 0.35  # as a share of the initial noise
+_FINAL_NOISE = 0.18  # as a share of the initial noise
 
 
 def annealing(progress: float) -> float:

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 
+import gymnasium as gym
 import pytest
 import torch
 from safetensors.torch import save_file
