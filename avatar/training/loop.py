@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from avatar.training import distributed
 from avatar.training.checkpoints import History, save_checkpoint
 
 Step = Callable[[], dict[str, Tensor]]
@@ -34,6 +35,8 @@ def run_round(network: nn.Module, step: Step, plan: Round) -> Iterator[tuple[int
     The checkpoint is written with each progress line, and at the end.
     """
     device = next(network.parameters()).device
+    if distributed.rank():  # the same network so far, but other samples from here on
+        torch.manual_seed(torch.initial_seed() + (distributed.rank() << 20))
     start = reported = time.monotonic()
     done, progress, totals, counted = 0, 0.0, torch.zeros((), device=device), 0
     current, recorded = step, None
@@ -47,8 +50,8 @@ def run_round(network: nn.Module, step: Step, plan: Round) -> Iterator[tuple[int
         if device.type == "cuda" and done % 16 == 0:
             torch.cuda.synchronize()  # or the clock would run ahead of a long queue of steps
         now = time.monotonic()
-        progress = max(done / plan.steps, (now - start) / plan.seconds)
-        if now - reported > _REPORT_SECONDS or progress >= 1:
+        progress = max(done / plan.steps, distributed.total(now - start) / distributed.size() / plan.seconds)
+        if distributed.rank() == 0 and (now - reported > _REPORT_SECONDS or progress >= 1):
             losses = "  ".join(
                 f"{name} {total / counted:.4f}" for name, total in zip(terms, totals.tolist(), strict=True)
             )

@@ -24,7 +24,7 @@ class Training:
     losses: Literal["exact", "paper"] = "exact"
     """Supervise the field with exact distances, or with LatentHuman's losses alone."""
     batch: int | None = None
-    """Posed bodies in each of the field's steps. By default 128 on a GPU and 8 on a CPU."""
+    """Posed bodies in each of the field's steps, in each process. By default 128 on a GPU and 8 on a CPU."""
     rate: float = 0.002
     """The field's highest learning rate."""
     width: int = 128
@@ -38,7 +38,7 @@ class Training:
     device: str | None = None
     """A torch device. By default a GPU if there is one."""
     cuda_graph: bool = True
-    """Replay each step on a GPU as one CUDA graph."""
+    """Replay each step on a GPU as one CUDA graph, unless there are several processes."""
     seed: int = 0
 
     def check(self) -> None:
@@ -51,19 +51,25 @@ class Training:
 
 def train(run: Path, source: Source, training: Training) -> None:
     """Carry out `training.stages` in the folder `run`."""
+    import torch
+
+    from avatar.training import distributed
+
     training.check()
     data = training.data or run
-    if "data" in training.stages:
-        if not (data / "train.npz").exists():
-            prepare(source, data)
-        elif source != Source():
-            print(f"keeping the data already in {data}; use another folder to prepare it anew")
-    for stage in training.stages:
-        if stage != "data":
-            _train_network(stage, run, data, training)
+    with distributed.joined(cuda=training.device == "cuda" if training.device else torch.cuda.is_available()):
+        if "data" in training.stages and distributed.rank() == 0:
+            if not (data / "train.npz").exists():
+                prepare(source, data)
+            elif source != Source():
+                print(f"keeping the data already in {data}; use another folder to prepare it anew")
+        for stage in training.stages:
+            if stage != "data":
+                distributed.total(0)  # waits for the files that the first process is writing
+                _train_network(stage, run, data, training, distributed.size())
 
 
-def _train_network(stage: Stage, run: Path, data: Path, training: Training) -> None:
+def _train_network(stage: Stage, run: Path, data: Path, training: Training, processes: int) -> None:
     import torch
 
     from avatar.networks.model import read_exported, restore
@@ -94,7 +100,9 @@ def _train_network(stage: Stage, run: Path, data: Path, training: Training) -> N
         else {}
     )
     settings |= {"bodies": len(sampler.joints), "poses": len(sampler.poses), "seed": training.seed}
-    plan = Round(checkpoint, history, settings, training.steps or steps, training.seconds, training.cuda_graph)
+    settings |= {"processes": processes} if processes > 1 else {}
+    graph = training.cuda_graph and processes == 1
+    plan = Round(checkpoint, history, settings, training.steps or steps, training.seconds, graph)
 
     network = restore(name, state).to(device) if state else None
     if stage == "sdf":

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from avatar.training import distributed
+
 _MOMENTUM, _VARIANCE_DECAY, _COVARIANCE_DECAY = 0.95, 0.99, 0.99
 
 
@@ -43,6 +45,7 @@ class Soap:
         self.steps += 1
         rate = self.rate * (1 - _VARIANCE_DECAY**self.steps).sqrt() / (1 - _MOMENTUM**self.steps)
         gradients = torch.autograd.grad(loss, self.parameters)
+        distributed.average(gradients)
         state = zip(self.parameters, gradients, self.momenta, self.variances, self.bases, self.covariances, strict=True)
         for parameter, gradient, momentum, variance, bases, covariances in state:
             gradient = gradient.nan_to_num(0, 0, 0)  # a rare half-precision overflow must not end the run

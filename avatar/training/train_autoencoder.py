@@ -8,6 +8,7 @@ from torch import Tensor
 
 from avatar.networks.autoencoder import Autoencoder
 from avatar.networks.kinematics import rotation_matrices
+from avatar.training import distributed
 from avatar.training.bodies import principal_axes
 from avatar.training.loop import Round, run_round
 from avatar.training.sampling import Sampler
@@ -68,6 +69,7 @@ def _train(
         divergence = ((mean.square() + deviation.square() - 1) / 2 - (deviation + 1e-8).log()).sum() / _BATCH
         optimiser.zero_grad()
         (reconstruction + divergence).backward()
+        distributed.average([*(parameter.grad for parameter in network.parameters()), *network.encoder.buffers()])
         optimiser.step()
         return {"reconstruction": reconstruction.detach(), "kl": divergence.detach()}
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from avatar.networks.field import OCTAVES, PartField
+from avatar.training import distributed
 from avatar.training.loop import Round, run_round
 from avatar.training.losses import exact_losses, exact_samples, paper_losses, sampled_sphere_loss
 from avatar.training.sampling import Sampler
@@ -57,7 +58,7 @@ def train_field(
         if not plan.history:
             field.wave_gains.copy_(annealing(field.octaves, progress))
             guidance.fill_(max(0, 1 - progress / _ANNEALED_BY) ** 4)
-        if done % 16 == 0 and done and (now := time.monotonic()) > due:
+        if done % 16 == 0 and done and distributed.total((now := time.monotonic()) > due):
             optimiser.refresh()
             cost = time.monotonic() - now  # refreshing takes a quarter of the time at first, and later a twentieth
             due = now + min(max(4 * cost, (now - start) / 4), 20 * cost)
