@@ -12,6 +12,7 @@ from shapegym.training.policy import ShapePolicy
 from shapegym.training.recipe import Recipe
 
 _CRITIC_RATE = 1e-3
+_LATE_HORIZONS = 4
 _FINAL_NOISE = 0.18  # as a share of the initial noise
 
 
@@ -77,6 +78,9 @@ class ShapePPO(PPO):
         self.set_exploration()
         # Only between updates: the stored log-probabilities were computed under the old statistics.
         policy.normalizer.update(torch.as_tensor(self.rollout_buffer.observations[::5], device=self.device))
+        # The last failures are rare, so late updates need more experience each to see them.
+        self.n_steps = self.recipe.horizon * (_LATE_HORIZONS if self.progress >= 0.45 else 1)
+        self.rollout_buffer.buffer_size = self.n_steps  # it is allocated anew for every rollout
 
     def set_exploration(self) -> None:
         """Wean the policy off its noise.

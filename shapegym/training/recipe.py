@@ -18,18 +18,18 @@ class Recipe:
     """Act through this embedding (universal, or a folder) at 6 Hz, instead of setting PD targets."""
     envs: int = 280
     horizon: int = 16
-    """Decisions from each environment between updates."""
+    """Decisions from each environment between updates; four times as many from 45% of the run on."""
     epochs: int = 3
     minibatches: int = 2
     hidden: tuple[int, ...] = (256, 128)
-    gamma: float = 0.98
+    gamma: float = 0.985
     gae_lambda: float = 0.92
     entropy: float = 0.002
-    kl: float = 0.04
+    kl: float = 0.03
     """The change of policy an update aims for, as a KL divergence. It falls to a tenth over the last half."""
     noise: float = 0.2
     """Initial exploration noise: radians of PD target, or units of a skill latent."""
-    hush: float = 0.15
+    hush: float = 0.1
     """Late in a run, the chance at each step that exploration pauses, for 16 steps on average."""
     follow: float = 0.0
     """0 makes the network's output an offset from the standing pose, 1 an offset from the current pose."""
@@ -59,9 +59,9 @@ class Recipe:
 
 
 _DIRECT = {
-    "ShapeLocation-v0": Recipe(episode_seconds=7.0),
-    "ShapeReach-v0": Recipe(samples=16_000_000, episode_seconds=4.5),
-    "ShapeGetUp-v0": Recipe(samples=14_000_000, noise=0.25, follow=0.3, lift=0.55, episode_seconds=4.5),
+    "ShapeLocation-v0": Recipe(samples=12_000_000, episode_seconds=8.0),
+    "ShapeReach-v0": Recipe(samples=30_000_000, gamma=0.99, episode_seconds=4.5),
+    "ShapeGetUp-v0": Recipe(samples=27_000_000, noise=0.25, follow=0.3, lift=0.55, episode_seconds=4.5),
 }
 
 
@@ -72,7 +72,7 @@ def tuned_recipe(env_id: str, skills: str | None = None) -> Recipe:
         samples=3_500_000,
         skills=skills,
         envs=420,
-        horizon=8,
+        horizon=6,
         gamma=0.95,
         gae_lambda=0.85,
         entropy=0.0,

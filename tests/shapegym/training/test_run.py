@@ -57,9 +57,9 @@ def test_a_killed_run_resumes_from_its_checkpoint_with_its_settings(tmp_path):
         process.kill()
     before = read_record(checkpoint)["samples"]
     shapegym.load_policy(tmp_path)
-    main([*command, "--resume", "--samples", str(before + 1024)])
+    main([*command, "--resume", "--samples", str(before + 512)])
     record = read_record(checkpoint)
-    assert (record["samples"], record["recipe"]["hidden"]) == (before + 1024, [32])
+    assert (record["samples"], record["recipe"]["hidden"]) == (before + 512, [32])
 
 
 def test_a_run_is_neither_overwritten_nor_resumed_as_another_task(tmp_path):
