@@ -27,7 +27,7 @@ import shapegym.sb3
 from avatar.networks.model import load_torch
 from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE, SUBSTEPS
 from shapegym.sim.cpu import Simulations
-from shapegym.sim.mjx_physics import SOLVER_STEPS, Physics
+from shapegym.sim.mjx_physics import NEWTON_STEPS, Physics
 from shapegym.training.ppo import ShapePPO
 from shapegym.training.recipe import Recipe
 
@@ -105,7 +105,7 @@ class StockPhysics(Physics):
     """The same models and limit on Newton steps, through `mjx.step`."""
 
     def _substep(self, model, data):
-        options = model.opt.replace(iterations=SOLVER_STEPS[self.integrator][0], disableflags=mjx.DisableBit(0))
+        options = model.opt.replace(iterations=NEWTON_STEPS, disableflags=mjx.DisableBit(0))
         return mjx.step(model.replace(opt=options), data)
 
 

@@ -17,8 +17,8 @@ from shapegym.sim.mjx_discrete import at_end_of_step
 from shapegym.sim.mjx_model import FLOOR, compile_model, with_body
 from shapegym.sim.state import Array
 
-# Newton steps, and line-search steps within each. Under JAX every simulation pays for all of them.
-SOLVER_STEPS = {"discrete": (8, 4), "implicitfast": (5, 3)}
+# Under JAX every simulation pays for all of these. With fewer, bodies on the ground part from MuJoCo's.
+NEWTON_STEPS, _LINE_SEARCH_STEPS = 8, 4
 _WARP_CONTACTS, _WARP_CONSTRAINTS = 48, 192  # room for each simulation
 
 
@@ -54,7 +54,7 @@ class Physics:
     def templates(self) -> tuple[mjx.Model, mjx.Data]:
         model, room = compile_model(BodyShape(), self.integrator), {}
         if self.implementation == "jax":
-            model.opt.iterations, model.opt.ls_iterations = 1, SOLVER_STEPS[self.integrator][1]
+            model.opt.iterations, model.opt.ls_iterations = 1, _LINE_SEARCH_STEPS
             model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_WARMSTART.value  # `_substep` gives the start
             if self.integrator == "discrete":
                 model.opt.integrator = mujoco.mjtIntegrator.mjINT_EULER
@@ -77,7 +77,7 @@ class Physics:
         # Without its own warm start the solver begins at `qacc_smooth`, and has no other use for it.
         qacc = jax.lax.fori_loop(
             0,
-            SOLVER_STEPS[self.integrator][0],
+            NEWTON_STEPS,
             lambda _, qacc: mjx.solve(model, data.replace(qacc_smooth=qacc)).qacc,
             data.qacc_warmstart,
         )
