@@ -8,7 +8,7 @@ from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
 
 _MEMORY = 0.02  # the weight of an episode in its body's success rate
-_EVEN_SHARE = 0.4
+_EVEN_SHARE = 0.3
 _LIFT_STEP = 0.004
 _LIFT_ENDS = 0.6  # of the run, whatever the success
 
@@ -29,5 +29,5 @@ class Curriculum:
     def apply(self, progress: float) -> None:
         self.lift = np.minimum(self.lift, self._most_lift * np.interp(progress, (_LIFT_ENDS / 2, _LIFT_ENDS), (1, 0)))
         self._episodes.lift = dict(zip(self._index, self.lift.tolist(), strict=True))
-        need = 1.01 - self.success + self.lift
+        need = (1.01 - self.success + self.lift) ** 2
         self._episodes.set_shapes(self._index, _EVEN_SHARE / len(need) + (1 - _EVEN_SHARE) * need / need.sum())

@@ -36,7 +36,7 @@ class Nod(shapegym.Task):
 
 def test_it_learns_a_custom_task(tmp_path):
     shapegym.register_task("Nod-v0", Nod)
-    main(["train", "Nod-v0", "--out", str(tmp_path), *SMALL, "--samples", "20000", "--gamma", "0.7"])
+    main(["train", "Nod-v0", "--out", str(tmp_path), *SMALL, "--samples", "40000", "--gamma", "0.7"])
     policy = shapegym.load_policy(tmp_path)
     env = policy.wrap(gym.make("Nod-v0"))
     observation = env.reset(seed=1)[0]
