@@ -11,7 +11,7 @@ from shapegym.training.skills.repertoire import Segment
 
 KINDS = ("move", "reach", "rise")
 RISE = KINDS.index("rise")
-_START_SHARES = np.array([0.42, 0.14, 0.44])
+_START_SHARES = np.array([0.5, 0.18, 0.32])
 _MARGIN = max(LOOKAHEAD.values()) + HOLD
 _JOINTS_OFF_GROUND = [index for index, link in enumerate(LINKS) if not link.endswith(("foot", "hand"))]
 

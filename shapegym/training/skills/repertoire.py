@@ -14,7 +14,6 @@ from shapegym.body.model import Body
 from shapegym.body.retarget import retarget
 from shapegym.tasks.reference import Reference, natural_pace, retimed
 from shapegym.training.skills.postures import reaching
-from shapegym.training.skills.rolling import roll_into
 
 HELD_OUT = ("16_32.bvh", "35_02.bvh", "Male1_B3_Walk.bvh", "Female1_B13_WalkTurnRight45.bvh")
 _SHORTEST, _LONGEST = 1.0, 10.0  # seconds; each body gets its own excerpt of a longer clip
@@ -51,11 +50,7 @@ def repertoire(body: Body, clips: Sequence[Motion], random: np.random.Generator)
     for clip in clips:
         if clip.translations[0, 1] < _LYING:
             qpos = retimed(retarget(clip, body.shape), pace * random.uniform(0.8, 1.0))
-            rises = [qpos]
-            if clip.kinematics(slice(1))[1][0, 0, 1, 2] < -0.7:  # the pelvis faces the floor
-                rises.append(np.vstack([roll_into(qpos[0], body.shape, pace, random.random() < 0.5), qpos]))
-            padded = (np.pad(rise, (_PAUSES, (0, 0)), "edge") for rise in rises)
-            segments += [Segment(Reference.of(body, rise), "rise", 1.0) for rise in padded]
+            segments.append(Segment(Reference.of(body, np.pad(qpos, (_PAUSES, (0, 0)), "edge")), "rise", 1.0))
             continue
         start = random.uniform(0, max(0.0, clip.duration - _LONGEST))
         excerpt = clip.trim(start, start + _LONGEST)
