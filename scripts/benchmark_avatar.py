@@ -20,6 +20,7 @@ import trimesh
 import tyro
 
 import avatar
+from avatar.runtime.meshing import mesh_body
 from avatar.skeleton import MIRROR, PARENTS, axis_angle_to_matrix, unit
 from avatar.training.bodies import Bodies
 from avatar.training.dataset import Source, load_test_set, withheld_set
@@ -71,7 +72,11 @@ def speed(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
                 milliseconds(call, 9) for call in (partial(model.sdf, **inputs), partial(session.run, None, inputs))
             ]
             times += [milliseconds(partial(call, points), 3) for call in (libigl, normals)]
-            print(f"{count:>8} {name:<5}", *(f"{value:8.1f}" for value in times), f" {min(times[2:]) / times[0]:.1f}x")
+            print(
+                f"{count:>8} {name:<5}",
+                *(f"{value:8.1f}" for value in times),
+                *(f"{value / times[0]:5.1f}x" for value in times[2:]),
+            )
 
 
 def calls(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
@@ -136,6 +141,9 @@ def invariants(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
         shape = model.sample_shape(seed)
         joints, posed, skin = model.joints(shape, pose), model.mesh(shape, pose), model.skin(shape)
         rays = joints[:, None] + unit(rng.normal(size=(24, 1, 3))) * np.arange(0, 0.3, 1e-4)[:, None]
+        whole = mesh_body(partial(model.sdf, shape=shape, pose=pose), joints, 0.005, tidy=False)
+        labels = trimesh.graph.connected_component_labels(whole.edges)
+        loose = np.sort(np.bincount(labels[whole.faces[:, 0]], np.linalg.det(whole.triangles) / 6))[:-1]
         row = {
             "volume change, %": 100 * abs(posed.volume / skin.posed().volume - 1),
             "bone length change, mm": 1000 * np.abs(bone_lengths(joints) - bone_lengths(model.joints(shape))).max(),
@@ -143,6 +151,8 @@ def invariants(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
             * np.abs(model.joints(model.swap_shapes(shape, -shape), pose) - joints).max(),
             "meshes not watertight": float(not posed.is_watertight),
             "pieces": posed.body_count,
+            "specks left out, ml": 1e6 * loose.clip(0).sum(),
+            "air pockets left out, ml": -1e6 * loose.clip(max=0).sum(),
             "largest change in 0.1 mm, mm": 1000
             * np.abs(np.diff(model.sdf(rays.reshape(-1, 3), shape, pose).reshape(24, -1))).max(),
             "skin from the field, mm": 1000 * np.abs(model.sdf(skin.posed_vertices(pose), shape, pose)).mean(),

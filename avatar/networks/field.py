@@ -10,7 +10,7 @@ All arrays here are part-major, (24, bodies, ...), and points are relative to th
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from scipy.sparse.csgraph import shortest_path
@@ -147,7 +147,7 @@ class PartField(nn.Module):
         Given `counts`, each part runs by itself on just its first so many points, which is far faster on a CPU.
         """
         wide = (body.biases, *(layer.weight for layer in self.layers))
-        arrays = (
+        arrays: tuple[Any, ...] = (
             body.first,
             body.first_bias,
             self.to_phases.weight,

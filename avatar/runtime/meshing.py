@@ -16,11 +16,11 @@ _FLESH = 0.6  # no skin is this far outside the box of the joints
 _MAX_NODES = 600_000_000
 
 
-def mesh_body(sdf: Field, joints: np.ndarray, spacing: float) -> trimesh.Trimesh:
+def mesh_body(sdf: Field, joints: np.ndarray, spacing: float, tidy: bool = True) -> trimesh.Trimesh:
     """The surface around `joints` (J, 3) of `sdf`, which maps points (N, 3) to signed distances (N,).
 
     The grid is halved again and again, down to `spacing`. New nodes are interpolated, and evaluated only if that puts
-    them near the surface. Specks and enclosed pockets of air are left out.
+    them near the surface. `tidy` leaves out specks and enclosed pockets of air.
     """
     if not SPACINGS[0] <= spacing <= SPACINGS[1]:
         raise ValueError(f"spacing must be between {SPACINGS[0]} and {SPACINGS[1]} metres, not {spacing}")
@@ -47,7 +47,8 @@ def mesh_body(sdf: Field, joints: np.ndarray, spacing: float) -> trimesh.Trimesh
         grid.ravel()[nodes] = sdf(
             (np.column_stack(np.unravel_index(nodes, grid.shape)) * step + origin).astype(np.float32)
         )
-    return _without_specks(zero_set(grid, origin, step))
+    surface = zero_set(grid, origin, step)
+    return _without_specks(surface) if tidy else surface
 
 
 def sample_grid(field: Field, low: np.ndarray, high: np.ndarray, step: float) -> np.ndarray:

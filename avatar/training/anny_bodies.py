@@ -1,5 +1,7 @@
 """Anny's bodies as closed meshes on our 24 joints, in a T-pose."""
 
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from scipy.spatial import KDTree
 from avatar.extras import require_extra
 from avatar.skeleton import MIRROR, NUM_JOINTS, PARENTS, rotate, rotation_between, unit
 from avatar.training.bodies import Bodies
+from avatar.training.correctives import volume_correctives
 
 #: The Anny bone whose head is each of our joints.
 _JOINT_BONES = (
@@ -68,6 +71,14 @@ def anny_bodies(count: int, seed: int) -> Bodies:
                 (heads + heads[list(MIRROR)] * _FLIP) / 2,
             )
     return Bodies(vertices, joints, faces, weights.astype(np.float32))
+
+
+@cache
+def anny_correctives() -> np.ndarray:
+    """Pose correctives that keep the volume of an average body; Anny has none of its own."""
+    bodies = anny_bodies(32, seed=3)
+    vertices, joints = (values.mean(axis=0, keepdims=True) for values in (bodies.vertices, bodies.joints))
+    return volume_correctives(replace(bodies, vertices=vertices, joints=joints))
 
 
 def _draw_settings(rng: np.random.Generator, count: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:

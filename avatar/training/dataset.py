@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ class Source:
     """Folders of motion files (BVH, AMC, AMASS, DeepMimic). By default those from `avatar motions download`."""
     bodies: int = 3830
     """How many training bodies to make."""
+    correctives: bool = False
+    """Keep the volume of Anny's bodies when their joints bend. The shipped avatar was trained without."""
     smpl: Path | None = None
     """Your own SMPL model (.pkl or .npz), instead of Anny. One sequence in each subject's folder is withheld."""
     shapes: Path | None = None
@@ -37,9 +39,10 @@ def _bodies(source: Source, test: bool) -> Bodies:
         return smpl_bodies(source.smpl, source.shapes, source.bodies, test)
     if source.shapes is not None:
         raise ValueError("--shapes lists SMPL betas, so it needs --smpl")
-    from avatar.training.anny_bodies import anny_bodies
+    from avatar.training.anny_bodies import anny_bodies, anny_correctives
 
-    return anny_bodies(min(TEST_BODIES, source.bodies), seed=1) if test else anny_bodies(source.bodies, seed=0)
+    bodies = anny_bodies(min(TEST_BODIES, source.bodies), seed=1) if test else anny_bodies(source.bodies, seed=0)
+    return replace(bodies, correctives=anny_correctives()) if source.correctives else bodies
 
 
 def _clips(source: Source) -> tuple[list[Path], list[Path]]:

@@ -3,13 +3,15 @@
 With a thousand points a body, building a tree for each posed mesh would cost twenty times as much as this.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 
 _ZERO, _ONE, _TINY = np.float32(0), np.float32(1), np.float32(1e-30)
 _compiled = numba.njit(fastmath=True, error_model="numpy", cache=True)
 _inlined = numba.njit(fastmath=True, error_model="numpy", inline="always")
-Vector = tuple[float, float, float]
+Vector = tuple[Any, Any, Any]  # of float32
 
 
 @_inlined
@@ -33,7 +35,7 @@ def _cross(a: Vector, b: Vector) -> Vector:
 
 
 @_inlined
-def _segment(a: Vector, b: Vector, normal: Vector) -> tuple[float, bool]:
+def _segment(a: Vector, b: Vector, normal: Vector) -> tuple[Any, Any]:
     """The squared distance from the origin to segment ab, and whether the origin is on its inner side."""
     edge = _minus(b, a)
     along = min(max(-_dot(a, edge) / (_dot(edge, edge) + _TINY), _ZERO), _ONE)
@@ -88,7 +90,7 @@ def search(vertices: np.ndarray, faces: np.ndarray, points: np.ndarray, size: in
             gap_y = max(boxes[1, index] - y, y - boxes[4, index], _ZERO)
             gap_z = max(boxes[2, index] - z, z - boxes[5, index], _ZERO)
             flat[index], bounds[index] = gap_x + gap_y, gap_x * gap_x + gap_y * gap_y + gap_z * gap_z
-        best, first = np.float32(1e30), bounds.argmin()
+        best, first = np.float32(1e30), int(bounds.argmin())
         for turn in range(-1, count):
             index = first if turn < 0 else turn
             if bounds[index] < best and turn != first:

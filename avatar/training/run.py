@@ -99,7 +99,12 @@ def _train_network(stage: Stage, run: Path, data: Path, training: Training, proc
         if stage == "sdf"
         else {}
     )
-    settings |= {"bodies": len(sampler.joints), "poses": len(sampler.poses), "seed": training.seed}
+    settings |= {
+        "bodies": len(sampler.joints),
+        "poses": len(sampler.poses),
+        "correctives": bool(sampler.correctives.numel()),
+        "seed": training.seed,
+    }
     settings |= {"processes": processes} if processes > 1 else {}
     graph = training.cuda_graph and processes == 1
     plan = Round(checkpoint, history, settings, training.steps or steps, training.seconds, graph)

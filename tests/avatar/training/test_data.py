@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import trimesh
 
 from avatar.skeleton import MIRROR
 from avatar.training import exact
+from avatar.training.correctives import volume_correctives
 from avatar.training.losses import exact_samples
 from avatar.training.poses import find_clips, split_clips
 
@@ -20,6 +22,13 @@ def test_anny_bodies_are_closed_symmetric_t_posed_people(bodies):
     np.testing.assert_allclose(joints[:, 7, 0], joints[:, 1, 0], atol=1e-5)
     heights = np.ptp(bodies.vertices[..., 1], axis=1)
     assert 1.25 < heights.min() < heights.max() - 0.25 < 2.1
+
+
+def test_correctives_give_back_the_volume_that_skinning_takes(bodies, bent_pose):
+    body = replace(bodies, vertices=bodies.vertices[:1], joints=bodies.joints[:1])
+    corrected, rest = replace(body, correctives=volume_correctives(body)), body.posed(0, 0 * bent_pose).volume
+    assert body.posed(0, bent_pose).volume < 0.975 * rest
+    assert corrected.posed(0, bent_pose).volume == pytest.approx(rest, rel=0.015)
 
 
 def test_the_body_space_gives_back_its_bodies(bodies, sampler, bent_pose):
