@@ -53,7 +53,7 @@ class Simulations:
         self.qpos, self.qvel, self.target = (self.batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
         self.external_force = self.batch.bind("xfrc_applied")[:, 1:, :3]
         sensors = self.batch.bind("sensordata")
-        self._fields = (
+        self._fields: tuple[np.ndarray, ...] = (
             self.qpos,
             self.qvel,
             self.batch.bind("xpos")[:, 1:],
