@@ -82,7 +82,7 @@ class Simulations:
 
     def state(self, rows: Rows = ALL) -> State:
         if isinstance(rows, slice):
-            return State(*self._fields, self.all_sizes)
+            return State(*self._fields, self.all_sizes)  # type: ignore[call-arg,arg-type]
         return State(*(field[rows] for field in self._fields), Sizes(*self.sizes[rows].T))  # type: ignore[call-arg,arg-type]
 
     def twists(self) -> np.ndarray:
