@@ -60,7 +60,7 @@ class Recipe:
 
 _DIRECT = {
     "ShapeLocation-v0": Recipe(samples=12_000_000, episode_seconds=8.0),
-    "ShapeReach-v0": Recipe(samples=30_000_000, gamma=0.99, episode_seconds=4.5),
+    "ShapeReach-v0": Recipe(samples=45_000_000, gamma=0.99, episode_seconds=4.5),
     "ShapeGetUp-v0": Recipe(samples=27_000_000, noise=0.25, follow=0.3, lift=0.55, episode_seconds=4.5),
 }
 
