@@ -23,10 +23,11 @@ def test_it_reproduces_its_reference(name):
 
 
 @every_task
-@pytest.mark.parametrize(("integrator", "episodes", "floor"), [("discrete", 2, 0.93), ("implicitfast", 2, 0.7)])
-def test_it_succeeds_across_the_grid(task, integrator, episodes, floor):
+@pytest.mark.parametrize("integrator", ["discrete", "implicitfast"])
+def test_it_succeeds_across_the_grid(task, integrator):
     # Floors for a small sample; the model cards hold the full benchmark.
-    report = shapegym.evaluate(f"{task}/direct", episodes=episodes, seed=2027, integrator=integrator)
+    floor = 0.93 if integrator == "discrete" else {"getup": 0.93, "location": 0.8, "reach": 0.7}[task]
+    report = shapegym.evaluate(f"{task}/direct", episodes=2, seed=2027, integrator=integrator)
     assert report.success >= floor and not report.columns["diverged"].any(), report
     assert report.trained_shapes == shapegym.BODY_SHAPES
 
