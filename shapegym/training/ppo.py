@@ -1,5 +1,6 @@
 """stable-baselines3's PPO, with a step size that follows the size of each update."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,8 @@ class ShapePPO(PPO):
         # Only between updates: the stored log-probabilities were computed under the old statistics.
         policy.normalizer.update(torch.as_tensor(self.rollout_buffer.observations[::5], device=self.device))
         # The last failures are rare, so late updates need more experience each to see them.
-        self.n_steps = self.recipe.horizon * (_LATE_HORIZONS if self.progress >= 0.45 else 1)
+        horizons_left = ceil((self.recipe.samples - self.num_timesteps) / (self.recipe.horizon * self.n_envs))
+        self.n_steps = self.recipe.horizon * (min(_LATE_HORIZONS, horizons_left) if 0.45 <= self.progress < 1 else 1)
         self.rollout_buffer.buffer_size = self.n_steps  # it is allocated anew for every rollout
 
     def set_exploration(self) -> None:
