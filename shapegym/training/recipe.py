@@ -71,13 +71,11 @@ def tuned_recipe(env_id: str, skills: str | None = None) -> Recipe:
     return Recipe(
         samples=3_500_000,
         skills=skills,
-        envs=420,
+        envs=280,
         horizon=6,
         gamma=0.95,
-        gae_lambda=0.85,
+        gae_lambda=0.9,
         entropy=0.0,
-        noise=0.25,
+        noise=0.6,
         hush=0.03,
-        smoothness=0.3,
-        conformity=1.0,
     )
