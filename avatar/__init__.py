@@ -7,6 +7,8 @@ from avatar.motion import Motion, read_motion, write_motion
 from avatar.skeleton import JOINT_NAMES
 
 if TYPE_CHECKING:
+    from avatar.fitting.result import Fit, load_fit
+    from avatar.fitting.scans import read_scan
     from avatar.networks.model import load_torch
     from avatar.runtime.gltf import write_animation
     from avatar.runtime.model import Avatar, load
@@ -17,6 +19,9 @@ _LAZY = {
     "Avatar": "runtime.model",
     "load": "runtime.model",
     "write_animation": "runtime.gltf",
+    "Fit": "fitting.result",
+    "load_fit": "fitting.result",
+    "read_scan": "fitting.scans",
     "load_torch": "networks.model",
     "from_smpl": "training.smpl_conversion",
     "to_smpl": "training.smpl_conversion",
@@ -25,11 +30,14 @@ _LAZY = {
 __all__ = [
     "JOINT_NAMES",
     "Avatar",
+    "Fit",
     "Motion",
     "from_smpl",
     "load",
+    "load_fit",
     "load_torch",
     "read_motion",
+    "read_scan",
     "to_smpl",
     "write_animation",
     "write_motion",

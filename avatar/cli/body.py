@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from avatar.fitting.result import PERSONAL_FIT, Fit, load_fit, load_person
 from avatar.runtime.contract import SHAPE_SIZE
 from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, load
@@ -13,10 +14,12 @@ from avatar.runtime.model import Avatar, load
 
 @dataclass(frozen=True)
 class BodyOptions:
-    """Which body. By default the average one; measurements adjust the body that --shape or --seed chose."""
+    """Which body. By default the average one; measurements adjust the one that --fit, --shape or --seed chose."""
 
     model: Path | None = None
-    """An exported avatar's folder, instead of the shipped one."""
+    """An exported avatar's folder, instead of the shipped one. A personal avatar brings its own body."""
+    fit: Path | None = None
+    """The .json file that `avatar fit` wrote, or the folder that `avatar finetune` wrote."""
     shape: Path | None = None
     """A .npy file of the 96 shape numbers."""
     seed: int | None = None
@@ -32,11 +35,24 @@ class BodyOptions:
     shoulder_width: float | None = None
     """Between the shoulder joints, in metres."""
 
+    @property
+    def files(self) -> list[Path | None]:
+        """The inputs, for `check_output`."""
+        return [self.fit, self.shape, *(folder / PERSONAL_FIT for folder in (self.fit, self.model) if folder)]
+
+    def fitted(self) -> Fit | None:
+        """The saved fit that chose the body, if one did."""
+        if self.fit is not None:
+            return load_fit(self.fit)
+        personal = self.model is not None and (self.model / PERSONAL_FIT).is_file()
+        return load_fit(self.model) if self.model and personal and self.shape is None and self.seed is None else None
+
     def build(self) -> tuple[Avatar, np.ndarray]:
         """The avatar and the shape."""
-        if self.shape is not None and self.seed is not None:
-            raise ValueError("--shape and --seed each choose a body; give one of them")
-        model, shape = load(self.model), np.zeros(SHAPE_SIZE, np.float32)
+        if len(given := [f"--{name}" for name in ("fit", "shape", "seed") if getattr(self, name) is not None]) > 1:
+            raise ValueError(f"{' and '.join(given)} each choose a body; give one of them")
+        model = load_person(self.fit)[0] if self.fit is not None and self.model is None else load(self.model)
+        shape = np.zeros(SHAPE_SIZE, np.float32) if (fit := self.fitted()) is None else fit.shape
         if self.seed is not None:
             shape = model.sample_shape(self.seed)
         if self.shape is not None:

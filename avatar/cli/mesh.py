@@ -23,7 +23,11 @@ class Mesh:
     """An .obj, .ply, .stl, .glb or .png file."""
     body: tyro.conf.OmitArgPrefixes[BodyOptions] = field(default_factory=BodyOptions)
     pose: Path | None = None
-    """A motion file, or a .npy file of (24, 3) axis-angle rotations. By default the T-pose."""
+    """A motion file, or a .npy file of (24, 3) axis-angle rotations. By default the fit's pose, or the T-pose."""
+    t_pose: bool = False
+    """Leave a fitted body in the T-pose."""
+    in_scan: bool = False
+    """Put a fitted body where it was in its scan, in the scan's frame and unit."""
     frame: int = 0
     """The frame of the motion file, counted from 0."""
     spacing: float = 0.005
@@ -32,10 +36,19 @@ class Mesh:
 
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(Mesh, args=args, prog=prog)
-    check_output(settings.output, (".obj", ".ply", ".stl", ".glb", ".png"), [settings.pose, settings.body.shape])
-    pose = _read_pose(settings.pose, settings.frame)
+    check_output(settings.output, (".obj", ".ply", ".stl", ".glb", ".png"), [settings.pose, *settings.body.files])
+    pose, fit = _read_pose(settings.pose, settings.frame), settings.body.fitted()
+    if settings.t_pose and settings.pose is not None:
+        raise ValueError("--t-pose and --pose each choose a pose; give one of them")
+    if settings.in_scan and fit is None:
+        raise ValueError("--in-scan places a fitted body, so it needs --fit")
+    if fit is not None and settings.pose is None and not settings.t_pose:
+        pose = fit.pose
     model, shape = settings.body.build()
     surface = model.mesh(shape, pose, spacing=settings.spacing)
+    litres = 1000 * surface.volume
+    if fit is not None and settings.in_scan:
+        surface.vertices = fit.to_scan(surface.vertices + fit.translation)
     with atomic_path(settings.output) as scratch:
         if scratch.suffix.lower() == ".png":
             picture(surface).save(scratch)
@@ -43,7 +56,7 @@ def main(args: Sequence[str], prog: str) -> None:
             surface.export(scratch, include_normals=True)
         else:
             surface.export(scratch)
-    print(f"wrote {settings.output}: {len(surface.faces):,} triangles, {1000 * surface.volume:.1f} litres")
+    print(f"wrote {settings.output}: {len(surface.faces):,} triangles, {litres:.1f} litres")
 
 
 def _read_pose(path: Path | None, frame: int) -> np.ndarray:

@@ -1,0 +1,97 @@
+"""The result of fitting a scan, and the file that holds it."""
+
+import json
+import os
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from avatar.files import write_text
+from avatar.runtime.contract import SHAPE_SIZE
+from avatar.runtime.inputs import checked
+from avatar.runtime.model import Avatar, load
+from avatar.skeleton import NUM_JOINTS
+
+FORMAT_VERSION = 1
+#: The fit inside a personal avatar's folder: the body that the folder stands for.
+PERSONAL_FIT = "fit.json"
+_KIND = "avatar/fit"
+_MAX_BYTES = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A body placed in a scan. `shape`, `pose` and `translation` are in the avatar's frame: Y up, metres.
+
+    A failed fit has `success` false, a `reason`, and NaN for its body, so that it cannot be used by mistake.
+    """
+
+    shape: np.ndarray  #: (96,)
+    pose: np.ndarray  #: (24, 3); the first row holds the heading.
+    translation: np.ndarray  #: (3,) the pelvis's position.
+    transform: np.ndarray = field(default_factory=lambda: np.eye(4))  #: (4, 4) to the scan's frame and unit.
+    success: bool = True
+    residual: float = 0.0  #: The mean distance, in metres, from the scan's points on the body to its surface.
+    inliers: float = 1.0  #: The share of the scan, less its floor and walls, that lies on the body.
+    points: int = 0  #: How many points the scan had.
+    dropped: int = 0  #: How many more rows it had that were not finite.
+    reason: str = ""  #: Why the fit failed.
+
+    def __repr__(self) -> str:
+        if not self.success:
+            return f"Fit(failed: {self.reason})"
+        return f"Fit(residual {1000 * self.residual:.1f} mm, {self.inliers:.0%} of the points on the body)"
+
+    @property
+    def unit(self) -> float:
+        """Metres in one of the scan's units."""
+        return float(1 / np.linalg.norm(self.transform[:3, 0]))
+
+    def to_scan(self, points: ArrayLike) -> np.ndarray:
+        """`points` (..., 3) of the avatar's frame, such as joints or vertices, in the scan's frame and unit."""
+        return np.asarray(points) @ self.transform[:3, :3].T + self.transform[:3, 3]
+
+    def from_scan(self, points: ArrayLike) -> np.ndarray:
+        """`points` (..., 3) of the scan in the avatar's frame."""
+        return (np.asarray(points) - self.transform[:3, 3]) @ np.linalg.inv(self.transform[:3, :3]).T
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a JSON file that `load_fit` and the commands' --fit read."""
+        if not self.success:
+            raise ValueError(f"a failed fit has no body to save: {self.reason}")
+        entries = {"kind": _KIND, "format_version": FORMAT_VERSION}
+        entries |= {name: np.asarray(getattr(self, name)).tolist() for name in _SAVED}
+        lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in entries.items())
+        write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+_SAVED = [entry.name for entry in fields(Fit) if entry.name not in ("success", "reason")]
+_SHAPES = {"shape": (SHAPE_SIZE,), "pose": (NUM_JOINTS, 3), "translation": (3,), "transform": (4, 4)}
+
+
+def load_fit(path: str | os.PathLike[str]) -> Fit:
+    """Read what `Fit.save` or `avatar fit` wrote, or the fit in a personal avatar's folder."""
+    path = Path(path) / PERSONAL_FIT if Path(path).is_dir() else Path(path)
+    try:
+        entries = json.loads(path.read_bytes()) if path.stat().st_size <= _MAX_BYTES else None
+    except (ValueError, RecursionError):
+        entries = None
+    if not isinstance(entries, dict) or entries.get("kind") != _KIND:
+        raise ValueError(f"{path} is not a fit, or is damaged; a fit is the .json file that `avatar fit` writes")
+    if (version := entries.get("format_version")) != FORMAT_VERSION:
+        raise ValueError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}: upgrade shapegym")
+    if missing := [name for name in _SAVED if entries.get(name) is None]:
+        raise ValueError(f"{path} is damaged: it lacks {', '.join(missing)}")
+    values = {name: checked(f"{path}: {name}", entries[name], *_SHAPES.get(name, ())) for name in _SAVED}
+    if np.linalg.det(values["transform"][:3, :3]) <= 0:
+        raise ValueError(f"{path}: transform must be a rotation, a scale and a shift")
+    return Fit(**{name: values[name] if name in _SHAPES else entries[name] for name in _SAVED})
+
+
+def load_person(path: str | os.PathLike[str]) -> tuple[Avatar, Fit]:
+    """The avatar and the body that `path` stands for: a saved fit, or a personal avatar's folder or the fit in it."""
+    fit, folder = load_fit(path), Path(path) if Path(path).is_dir() else Path(path).parent
+    personal = Path(path).is_dir() or (Path(path).name == PERSONAL_FIT and (folder / "sdf.onnx").exists())
+    return load(folder if personal else None), fit
