@@ -5,6 +5,7 @@ from importlib import import_module
 from types import ModuleType
 
 from shapegym.body.anatomy import JOINT_NAMES, LINKS
+from shapegym.body.avatars import sample_avatars
 from shapegym.body.shape import BODY_SHAPES, SPLITS, BodyShape
 from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import register_task
@@ -40,6 +41,7 @@ __all__ = [
     "load_policy",
     "register_task",
     "rewards",
+    "sample_avatars",
     "standing_start",
 ]
 

@@ -1,6 +1,7 @@
 """Where a shape's links sit, and the solids they are made of. Lengths are in metres."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import pi, prod
 
 from shapegym.body.anatomy import SIDES
 from shapegym.body.shape import BodyShape
@@ -15,7 +16,7 @@ WAIST, SHOULDER, NECK, HEAD_TOP = 0.12, 0.49, 0.56, 0.79  # heights above the hi
 _THIGH_RADIUS, _ARM_RADIUS, _HAND_RADIUS, _CHEST_HALF_WIDTH, _GAP = 0.06, 0.04, 0.042, 0.16, 0.01
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Solid:
     """A MuJoCo primitive in its link's frame. A capsule's size is (radius, half length), along `axis`."""
 
@@ -23,13 +24,24 @@ class Solid:
     size: tuple[float, ...]
     centre: Vector
     axis: Vector = (0.0, 0.0, 1.0)
+    mass: float = 0.0  #: In kilograms; zero leaves it to `DENSITY`.
+
+    @property
+    def volume(self) -> float:
+        if self.kind == "box":
+            return 8 * prod(self.size)
+        radius, half_length = (*self.size, 0.0)[:2]
+        return pi * radius**2 * (4 / 3 * radius + 2 * half_length)
+
+    def weighing(self, mass: float) -> "Solid":
+        return replace(self, mass=mass)
 
     def scaled(self, scale: float) -> "Solid":
         x, y, z = self.centre
         return Solid(self.kind, tuple(scale * s for s in self.size), (scale * x, scale * y, scale * z), self.axis)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Link:
     """A rigid link, whose origin is at `offset` in its parent's frame."""
 
@@ -39,21 +51,21 @@ class Link:
     solids: tuple[Solid, ...]
 
 
-_ACROSS = (0.0, 1.0, 0.0)
+ACROSS = (0.0, 1.0, 0.0)
 _TRUNK = (
-    Link("pelvis", None, (0, 0, 0), (Solid("capsule", (0.09, 0.055), (0, 0, 0.03), _ACROSS),)),
+    Link("pelvis", None, (0, 0, 0), (Solid("capsule", (0.09, 0.055), (0, 0, 0.03), ACROSS),)),
     Link(
         "torso",
         "pelvis",
         (0, 0, WAIST),
         (
-            Solid("capsule", (0.092, 0.04), (0, 0, 0.085), _ACROSS),
-            Solid("capsule", (0.11, _CHEST_HALF_WIDTH - 0.11), (0, 0, 0.285), _ACROSS),
+            Solid("capsule", (0.092, 0.04), (0, 0, 0.085), ACROSS),
+            Solid("capsule", (0.11, _CHEST_HALF_WIDTH - 0.11), (0, 0, 0.285), ACROSS),
         ),
     ),
     Link("head", "torso", (0, 0, NECK - WAIST), (Solid("sphere", (0.098,), (0.01, 0, HEAD_TOP - NECK - 0.098)),)),
 )
-_LIMB_SOLIDS = {
+LIMB_SOLIDS = {
     "upper_arm": Solid("capsule", (_ARM_RADIUS, 0.11), (0, 0, -0.125)),
     "forearm": Solid("capsule", (0.033, 0.085), (0, 0, -0.12)),
     "hand": Solid("sphere", (_HAND_RADIUS,), (0, 0, 0)),
@@ -65,6 +77,8 @@ _LIMB_SOLIDS = {
 
 def links(shape: BodyShape) -> tuple[Link, ...]:
     """The 15 links of `shape`, in the order of `LINKS`."""
+    if shape.physique is not None:
+        return shape.physique.links
     legs, arms = shape.legs, shape.arms
     hip = max(0.085, _THIGH_RADIUS * legs + 2 * _GAP)
     beside_chest = _CHEST_HALF_WIDTH + _ARM_RADIUS * arms + _GAP
@@ -81,6 +95,22 @@ def links(shape: BodyShape) -> tuple[Link, ...]:
         for side, sign in zip(SIDES, (1, -1), strict=True):
             parent, offset = root, (0.0, sign * width, height)
             for part, length in lengths.items():
-                result.append(Link(f"{side}_{part}", parent, offset, (_LIMB_SOLIDS[part].scaled(scale),)))
+                result.append(Link(f"{side}_{part}", parent, offset, (LIMB_SOLIDS[part].scaled(scale),)))
                 parent, offset = f"{side}_{part}", (0.0, 0.0, -length * scale)
     return tuple(result)
+
+
+def mass(shape: BodyShape) -> float:
+    return sum(solid.mass or DENSITY * solid.volume for link in links(shape) for solid in link.solids)
+
+
+def hip_height(shape: BodyShape) -> float:
+    """With the legs straight."""
+    return (THIGH + SHIN + ANKLE_HEIGHT) * shape.legs
+
+
+def stature(shape: BodyShape) -> float:
+    """From the soles to the crown, with the legs straight."""
+    _, torso, head = links(shape)[:3]
+    (skull,) = head.solids
+    return hip_height(shape) + torso.offset[2] + head.offset[2] + skull.centre[2] + skull.size[0]

@@ -32,7 +32,7 @@ def isaac_mjcf(shape: BodyShape) -> str:
     motor's `gear`.
     """
     model = build_body(shape).model
-    root = ET.Element("mujoco", model=f"shapegym_legs{shape.legs:g}_arms{shape.arms:g}".replace(".", "_"))
+    root = ET.Element("mujoco", model=f"shapegym_{shape.label}".replace("-", "_").replace(".", "_"))
     _add(root, "compiler", angle="degree", inertiafromgeom="false")
     elements: dict[str | None, ET.Element] = {None: _add(root, "worldbody")}
     motors = _add(root, "actuator")

@@ -1,7 +1,8 @@
 """A shape as self-contained MJCF: the body on a floor, with its PD servos and sensors."""
 
 from collections.abc import Iterable
-from math import pi, prod, sqrt
+from html import escape
+from math import sqrt
 
 import numpy as np
 
@@ -12,24 +13,7 @@ from shapegym.body.shape import BodyShape
 _DAMPING_SECONDS = 0.04  # damping over stiffness, on the base body
 _ARMATURE_SECONDS_SQUARED = 5e-5  # armature over stiffness
 _LEG = geometry.THIGH + geometry.SHIN
-
-
-def _volume(solid: geometry.Solid) -> float:
-    if solid.kind == "box":
-        return 8 * prod(solid.size)
-    radius, half_length = (*solid.size, 0.0)[:2]
-    return pi * radius**2 * (4 / 3 * radius + 2 * half_length)
-
-
-def _mass(links: Iterable[geometry.Link]) -> float:
-    return geometry.DENSITY * sum(_volume(solid) for link in links for solid in link.solids)
-
-
-def _stature(shape: BodyShape) -> float:
-    return (_LEG + geometry.ANKLE_HEIGHT) * shape.legs + geometry.HEAD_TOP
-
-
-_BASE_MASS = _mass(geometry.links(BodyShape()))
+_BASE_MASS, _BASE_STATURE = geometry.mass(BodyShape()), geometry.stature(BodyShape())
 
 
 def standing_height(shape: BodyShape) -> float:
@@ -38,7 +22,7 @@ def standing_height(shape: BodyShape) -> float:
     return float(_LEG * np.cos(np.radians(lean)) + geometry.ANKLE_HEIGHT) * shape.legs
 
 
-def _gains(joint: Joint, shape: BodyShape, weight: float) -> tuple[float, float]:
+def _gains(joint: Joint, shape: BodyShape, weight: float, height: float) -> tuple[float, float]:
     """A hinge's strength and its time scale, both relative to the base body's.
 
     Strength is the weight a hinge moves times the lever it moves it on. Time goes as a pendulum's period.
@@ -49,7 +33,7 @@ def _gains(joint: Joint, shape: BodyShape, weight: float) -> tuple[float, float]
         return weight, 1.0
     if "arm" in joint.link:
         return weight * shape.arms, sqrt(shape.arms)
-    return weight * _stature(shape) / _stature(BodyShape()), sqrt(shape.legs)
+    return weight * height, sqrt(shape.legs)
 
 
 def _numbers(values: Iterable[float]) -> str:
@@ -61,11 +45,11 @@ def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:
     if integrator not in SUBSTEPS:
         raise ValueError(f"integrator must be one of {', '.join(SUBSTEPS)}, not {integrator!r}")
     links = geometry.links(shape)
-    weight = _mass(links) / _BASE_MASS
+    weight, height = geometry.mass(shape) / _BASE_MASS, geometry.stature(shape) / _BASE_STATURE
     hinges: dict[str, list[str]] = {link: [] for link in LINKS} | {"pelvis": ['<freejoint name="root"/>']}
     servos = []
     for joint in JOINTS:
-        strength, slowness = _gains(joint, shape, weight)
+        strength, slowness = _gains(joint, shape, weight, height)
         stiffness, torque = joint.stiffness * strength, joint.torque * strength
         # Damping sits on the hinge, outside the torque limit: inside it, a saturated servo is unstable at 60 Hz.
         hinges[joint.link].append(
@@ -81,7 +65,8 @@ def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:
     def element(link: geometry.Link, offset: geometry.Vector) -> list[str]:
         solids = [
             f'<geom name="{link.name}{index or ""}" type="{solid.kind}" size="{_numbers(solid.size)}"'
-            f' pos="{_numbers(solid.centre)}" zaxis="{_numbers(solid.axis)}"/>'
+            f' pos="{_numbers(solid.centre)}" zaxis="{_numbers(solid.axis)}"'
+            + (f' mass="{solid.mass:.12g}"/>' if solid.mass else "/>")
             for index, solid in enumerate(link.solids)
         ]
         children = [line for child in links if child.parent == link.name for line in element(child, child.offset)]
@@ -90,7 +75,7 @@ def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:
 
     contacts = [f'<contact name="{link}_on_floor" geom1="floor" body2="{link}" data="found"/>' for link in LINKS]
     line = "\n    "
-    return f"""<mujoco model="shapegym humanoid: {shape}">
+    return f"""<mujoco model="shapegym humanoid: {escape(str(shape))}">
   <option timestep="{1 / (CONTROL_HZ * SUBSTEPS[integrator])!r}" integrator="{integrator}" tolerance="1e-4">
     <flag island="disable" midphase="disable"/>
   </option>
@@ -102,7 +87,7 @@ def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:
   <worldbody>
     <geom name="floor" type="plane" size="0 0 1" condim="3" rgba="0.5 0.55 0.6 1"/>
     <light directional="true" pos="0 0 5" dir="-0.3 0.3 -1"/>
-    {line.join(element(links[0], (0, 0, _stature(shape) - geometry.HEAD_TOP)))}
+    {line.join(element(links[0], (0, 0, geometry.hip_height(shape))))}
   </worldbody>
   <actuator>
     {line.join(servos)}

@@ -49,17 +49,19 @@ def build_body(shape: BodyShape, integrator: str = "discrete") -> Body:
     model = mujoco.MjModel.from_xml_string(body_mjcf(shape, integrator))
     _check_clearance(model, shape)
     height = standing_height(shape)
+    rise = {link.name: float(link.offset[2]) for link in geometry.links(shape)}
+    torso = rise["torso"] + rise["left_upper_arm"]
     sizes = Sizes(
         legs=shape.legs,
         arms=shape.arms,
-        thigh_length=geometry.THIGH * shape.legs,
-        shin_length=geometry.SHIN * shape.legs,
-        upper_arm_length=geometry.UPPER_ARM * shape.arms,
-        forearm_length=geometry.FOREARM * shape.arms,
-        torso_length=geometry.SHOULDER,
+        thigh_length=-rise["left_shin"],
+        shin_length=-rise["left_foot"],
+        upper_arm_length=-rise["left_forearm"],
+        forearm_length=-rise["left_hand"],
+        torso_length=torso,
         mass=float(model.body_mass.sum()),
         pelvis_height=height,
-        shoulder_height=height + geometry.SHOULDER,
+        shoulder_height=height + torso,
         arm_length=(geometry.UPPER_ARM + geometry.FOREARM) * shape.arms,
     )
     return Body(shape, model, sizes)

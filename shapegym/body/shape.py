@@ -1,18 +1,42 @@
 """Body shapes, the benchmark's grid of 35, and its named splits."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from avatar.runtime.model import Avatar
+    from shapegym.body.geometry import Link
 
 SCALE_LIMITS = (0.1, 10.0)
 
 
 @dataclass(frozen=True, order=True)
+class Physique:
+    """An avatar's links, and what to draw its skin from."""
+
+    links: tuple["Link", ...]
+    shape: np.ndarray = field(compare=False)  #: (96,)
+    model: "Avatar | None" = field(compare=False)  #: None for the shipped one.
+
+
+@dataclass(frozen=True, order=True)
 class BodyShape:
-    """Scale factors of the limbs, applied in all three dimensions. The torso and head never change."""
+    """Scale factors of the limbs, applied in all three dimensions. The torso and head never change.
+
+    A body from `from_avatar` has links of its own and a name, and its scales are its limbs' lengths over the base
+    body's.
+    """
 
     legs: float = 1.0
     arms: float = 1.0
+    name: str = field(default="", kw_only=True)
+    physique: Physique | None = field(default=None, kw_only=True, hash=False)
 
     def __post_init__(self) -> None:
         low, high = SCALE_LIMITS
@@ -23,7 +47,26 @@ class BodyShape:
             object.__setattr__(self, limb, float(scale))
 
     def __str__(self) -> str:
-        return f"legs {self.legs:g}, arms {self.arms:g}"
+        return self.name or f"legs {self.legs:g}, arms {self.arms:g}"
+
+    def __repr__(self) -> str:
+        return f"<BodyShape {self.name}>" if self.name else f"BodyShape(legs={self.legs!r}, arms={self.arms!r})"
+
+    @staticmethod
+    def from_avatar(model: "Avatar", shape: ArrayLike | None = None) -> "BodyShape":
+        """The body with the link lengths, girths and masses of an avatar's `shape` (96,)."""
+        from shapegym.body.avatars import from_avatar
+
+        return from_avatar(model, shape)
+
+    @property
+    def label(self) -> str:
+        """A name that suits a file."""
+        return self.name or f"legs{self.legs:g}_arms{self.arms:g}"
+
+    def to_json(self) -> list[float] | str:
+        """What stands for this body in contracts, checkpoints and reports: [legs, arms], or an avatar's name."""
+        return self.name or [self.legs, self.arms]
 
 
 LEG_SCALES = (0.5, 0.75, 1.0, 1.25, 1.5, 1.75, 2.0)
@@ -43,15 +86,33 @@ SPLITS = {
     "between": tuple(BodyShape(legs + 0.125, arms + 0.125) for legs in LEG_SCALES[:-1] for arms in ARM_SCALES[:-1]),
 }
 
+#: Splits that are made on first use: the seed of each, and how many adults it holds.
+AVATAR_SPLITS = {"avatars": (None, 50), "avatars-train": (0, 200)}
+_WORDS = ", ".join([*SPLITS, *AVATAR_SPLITS])
+
 Shapes = str | BodyShape | Iterable[BodyShape]
+
+
+def _named(word: str) -> tuple[BodyShape, ...] | None:
+    """The split or the sampled avatar that `word` names, if any."""
+    if word in SPLITS:
+        return SPLITS[word]
+    from shapegym.body.avatars import adult
+
+    if word in AVATAR_SPLITS:
+        seed, count = AVATAR_SPLITS[word]
+        return tuple(adult(seed, index) for index in range(count))
+    if match := re.fullmatch(r"avatar-(test|\d+)-(\d+)", word):
+        return (adult(None if match[1] == "test" else int(match[1]), int(match[2])),)
+    return None
 
 
 def resolve_shapes(shapes: Shapes) -> tuple[BodyShape, ...]:
     """Turn a split's name, one shape or several into a tuple of shapes."""
     if isinstance(shapes, str):
-        if shapes not in SPLITS:
-            raise ValueError(f"There is no split {shapes!r}; choose from {', '.join(SPLITS)}")
-        return SPLITS[shapes]
+        if (named := _named(shapes)) is None:
+            raise ValueError(f"There is no split {shapes!r}; choose from {_WORDS}")
+        return named
     resolved = tuple(shapes) if isinstance(shapes, Iterable) else (shapes,)
     if not resolved:
         raise ValueError("shapes is empty; give at least one BodyShape")
@@ -62,18 +123,16 @@ def resolve_shapes(shapes: Shapes) -> tuple[BodyShape, ...]:
 
 
 def parse_shapes(words: Iterable[str]) -> tuple[BodyShape, ...]:
-    """Shapes from words such as "corners" (a split) and "1.5,0.75" (legs, arms)."""
+    """Shapes from words such as "corners" (a split), "1.5,0.75" (legs, arms) and "avatar-0-7" (a sampled adult)."""
     shapes: list[BodyShape] = []
     for word in words:
-        if word in SPLITS:
-            shapes += SPLITS[word]
+        if named := _named(word):
+            shapes += named
             continue
         try:
             legs, arms = map(float, word.split(","))
         except ValueError:
-            raise ValueError(
-                f"A shape is LEGS,ARMS, such as 1.5,0.75, or one of {', '.join(SPLITS)}; not {word!r}"
-            ) from None
+            raise ValueError(f"A shape is LEGS,ARMS, such as 1.5,0.75, or one of {_WORDS}; not {word!r}") from None
         shapes.append(BodyShape(legs, arms))
     if not shapes:
         raise ValueError("Give at least one shape")

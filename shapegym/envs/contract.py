@@ -49,6 +49,6 @@ def trained_on(support: Iterable[BodyShape | Continuous]) -> dict[str, Any]:
     boxes = [each for each in support if isinstance(each, Continuous)]
     bounds = {limb: [float(end) for box in boxes for end in getattr(box, limb)] for limb in ("legs", "arms")}
     return {
-        "trained_shapes": [[shape.legs, shape.arms] for shape in shapes],
+        "trained_shapes": [shape.to_json() for shape in shapes],
         "trained_ranges": {limb: [min(ends), max(ends)] for limb, ends in bounds.items()} if boxes else None,
     }

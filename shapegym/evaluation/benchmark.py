@@ -62,4 +62,4 @@ def evaluate(
 def _trained_on(shape: BodyShape, contract: Mapping[str, Any]) -> bool:
     ranges = contract.get("trained_ranges")
     within = ranges is not None and all(low <= getattr(shape, limb) <= high for limb, (low, high) in ranges.items())
-    return within or [shape.legs, shape.arms] in (contract.get("trained_shapes") or [])
+    return (within and shape.physique is None) or shape.to_json() in (contract.get("trained_shapes") or [])
