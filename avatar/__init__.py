@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from avatar.fitting.result import Fit, load_fit
     from avatar.fitting.scans import read_scan
     from avatar.networks.model import load_torch
+    from avatar.runtime.character import read_character
     from avatar.runtime.gltf import write_animation
     from avatar.runtime.model import Avatar, load
     from avatar.training.smpl_conversion import from_smpl, to_smpl
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "Avatar": "runtime.model",
     "load": "runtime.model",
+    "read_character": "runtime.character",
     "write_animation": "runtime.gltf",
     "Fit": "fitting.result",
     "load_fit": "fitting.result",
@@ -36,6 +38,7 @@ __all__ = [
     "load",
     "load_fit",
     "load_torch",
+    "read_character",
     "read_motion",
     "read_scan",
     "to_smpl",

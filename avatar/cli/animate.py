@@ -8,7 +8,9 @@ from typing import Annotated
 import tyro
 
 from avatar.cli.body import BodyOptions, check_output
+from avatar.cli.motions import parse_joint_map
 from avatar.motion import read_motion
+from avatar.runtime.character import read_character
 from avatar.runtime.gltf import write_animation
 
 
@@ -21,6 +23,10 @@ class Animate:
     output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
     """The .glb file to write. By default the motion's name, in the current folder."""
     body: tyro.conf.OmitArgPrefixes[BodyOptions] = field(default_factory=BodyOptions)
+    character: Path | None = None
+    """Your own rigged .glb, to animate in place of the avatar. Its materials, textures and unit are kept."""
+    joints: tuple[str, ...] = ()
+    """The character's bones that are matched wrongly, each as ours=theirs, such as left_knee=Bone.012."""
     fps: float | None = None
     """Keyframes a second. By default the motion's own."""
     spacing: float = 0.006
@@ -30,10 +36,17 @@ class Animate:
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(Animate, args=args, prog=prog)
     output = settings.output or Path(f"{settings.motion.stem}.glb")
-    check_output(output, (".glb",), [settings.motion, settings.body.shape])
+    check_output(output, (".glb",), [settings.motion, settings.character, *settings.body.files])
+    if settings.character is not None and settings.body != BodyOptions():
+        raise ValueError("--character brings its own body; leave out the options that choose an avatar's")
+    if settings.joints and settings.character is None:
+        raise ValueError("--joints names the bones of a --character; for a motion file's, see `avatar motions convert`")
     motion = read_motion(settings.motion)
     motion = motion if settings.fps is None else motion.resample(settings.fps)
-    model, shape = settings.body.build()
-    skin = model.skin(shape, spacing=settings.spacing)
+    if settings.character is None:
+        model, shape = settings.body.build()
+        skin = model.skin(shape, spacing=settings.spacing)
+    else:
+        skin = read_character(settings.character, parse_joint_map(settings.joints))
     write_animation(skin, skin.retarget(motion), output)
     print(f"wrote {output}: {len(skin.faces):,} triangles, {len(motion):,} frames, {motion.duration:.1f} s")

@@ -14,6 +14,13 @@ from avatar.motion.formats import SUFFIXES
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES
 
 
+def parse_joint_map(pairs: Sequence[str]) -> dict[str, str]:
+    """The value of --joints as a mapping from our joints' names to a file's."""
+    if malformed := [pair for pair in pairs if "=" not in pair]:
+        raise ValueError(f"--joints takes pairs such as left_knee=Bone.012, not {malformed[0]!r}")
+    return {ours: theirs for ours, _, theirs in (pair.partition("=") for pair in pairs)}
+
+
 @dataclass(frozen=True)
 class _Reading:
     file: tyro.conf.Positional[Path]
@@ -30,9 +37,7 @@ class _Reading:
     """The skeleton of an AMC file, if it is not beside it."""
 
     def read(self) -> Motion:
-        if malformed := [pair for pair in self.joints if "=" not in pair]:
-            raise ValueError(f"--joints takes pairs such as left_knee=Bone.012, not {malformed[0]!r}")
-        joint_map = {ours: theirs for ours, _, theirs in (pair.partition("=") for pair in self.joints)}
+        joint_map = parse_joint_map(self.joints)
         return read_motion(
             self.file, joint_map=joint_map, up=self.up, unit=self.unit, fps=self.source_fps, asf=self.asf
         )

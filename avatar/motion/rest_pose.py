@@ -63,10 +63,15 @@ def _snap(direction: np.ndarray, degrees: float) -> np.ndarray:
     return np.eye(3)[nearest] * np.sign(direction[nearest]) if close else direction
 
 
-def standing_frame(zero: Samples) -> np.ndarray | None:
-    """Which way the body faces in the file's zero pose, or None if that pose is not a standing human."""
+def upright_frame(zero: Samples) -> np.ndarray:
+    """Which way the body faces in the file's zero pose, supposing that it stands."""
     up = _snap((zero.centre("shoulder") - zero.centre("ankle"))[0], 15)
-    frame = frame_from(1, up, 0, _snap(zero.bone("right_hip", "left_hip")[0], 10))
+    return frame_from(1, up, 0, _snap(zero.bone("right_hip", "left_hip")[0], 10))
+
+
+def standing_frame(zero: Samples) -> np.ndarray | None:
+    """The `upright_frame`, or None if the zero pose is not a standing human."""
+    frame = upright_frame(zero)
     checks = [
         ((zero.centre("shoulder") - zero.centre("hip"))[0], Y),
         (zero.bone("right_shoulder", "left_shoulder")[0], X),

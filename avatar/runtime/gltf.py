@@ -1,60 +1,63 @@
 """A skin and a motion as one binary glTF 2.0 file."""
 
-import json
+import copy
 import os
-import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from avatar.files import atomic_path
 from avatar.motion import Motion
+from avatar.runtime.character import Character
+from avatar.runtime.glb import INDEX_DATA, VERTEX_DATA, Glb
 from avatar.runtime.skin import Skin
-from avatar.skeleton import JOINT_NAMES, NUM_JOINTS, PARENTS, axis_angle_to_quaternion
+from avatar.skeleton import (
+    JOINT_NAMES,
+    NUM_JOINTS,
+    PARENTS,
+    axis_angle_to_quaternion,
+    forward_kinematics,
+    matrix_to_quaternion,
+    rotate,
+)
 
-_COMPONENTS = {"<u1": 5121, "<u4": 5125, "<f4": 5126}
-_TYPES = {1: "SCALAR", 3: "VEC3", 4: "VEC4", 16: "MAT4"}
-_VERTEX_DATA, _INDEX_DATA = 34962, 34963
-
-
-class Buffer:
-    """The binary part of a glTF file, with the views and accessors that describe it."""
-
-    def __init__(self) -> None:
-        self.content = bytearray()
-        self.views: list[dict[str, Any]] = []
-        self.accessors: list[dict[str, Any]] = []
-
-    def add(self, values: np.ndarray, dtype: str = "<f4", target: int | None = None) -> int:
-        """Append one element for each row of `values`, and return their accessor's index."""
-        rows = np.asarray(values, dtype).reshape(len(values), -1)
-        view = {"buffer": 0, "byteOffset": len(self.content), "byteLength": rows.nbytes}
-        self.views.append(view | ({"target": target} if target else {}))
-        self.content += rows.tobytes() + bytes(-rows.nbytes % 4)
-        accessor = {"bufferView": len(self.views) - 1, "componentType": _COMPONENTS[dtype], "count": len(rows)}
-        bounds = {"min": rows.min(axis=0).tolist(), "max": rows.max(axis=0).tolist()}
-        self.accessors.append(accessor | {"type": _TYPES[rows.shape[1]]} | bounds)
-        return len(self.accessors) - 1
+#: A node, the property that changes, and its value in each frame or in all. Rotations are wxyz.
+Track = tuple[int, str, np.ndarray]
 
 
 def write_animation(skin: Skin, motion: Motion, path: str | os.PathLike[str]) -> None:
     """Write `skin` performing `motion` as a skinned, animated GLB, atomically.
 
-    The pelvis follows `motion.translations` as they are; `skin.retarget` adapts them to the skin's legs.
+    The pelvis follows `motion.translations` as they are; `skin.retarget` adapts them to the skin's legs. A `Character`
+    is written as a copy of its own file, in its own unit, with the motion as the first of its animations.
     """
     if Path(path).suffix.lower() != ".glb":
         raise ValueError(f"{path}: an animation is written as .glb")
-    buffer = Buffer()
+    if isinstance(skin, Character):
+        if Path(path).exists() and skin.path.exists() and skin.path.samefile(path):
+            raise ValueError(f"{path} is the character's own file, and will not be overwritten")
+        glb = copy.deepcopy(skin.scene.glb)
+        tracks = list(_character_tracks(skin, motion, glb.document["nodes"]))
+    else:
+        glb, rotations = _skinned_mesh(skin), axis_angle_to_quaternion(motion.poses)
+        tracks = [(0, "translation", motion.translations)]
+        tracks += [(joint, "rotation", rotations[:, joint]) for joint in range(NUM_JOINTS)]
+    glb.document.setdefault("animations", []).insert(0, _animation(tracks, motion.fps, glb))
+    glb.write(path)
+
+
+def _skinned_mesh(skin: Skin) -> Glb:
+    glb = Glb({"asset": {"version": "2.0", "generator": "shapegym avatar"}, "scene": 0})
     standing = np.array([0, -skin.vertices[:, 1].min(), 0])  # viewers that ignore the animation show it on the floor
     joints = skin.joints + standing
     attributes = {
-        "POSITION": buffer.add(skin.vertices + standing, target=_VERTEX_DATA),
-        "NORMAL": buffer.add(skin.normals, target=_VERTEX_DATA),
-        "JOINTS_0": buffer.add(skin.bones, "<u1", _VERTEX_DATA),
-        "WEIGHTS_0": buffer.add(skin.weights, target=_VERTEX_DATA),
+        "POSITION": glb.add(skin.vertices + standing, target=VERTEX_DATA),
+        "NORMAL": glb.add(skin.normals, target=VERTEX_DATA),
+        "JOINTS_0": glb.add(skin.bones, "<u1", VERTEX_DATA),
+        "WEIGHTS_0": glb.add(skin.weights, target=VERTEX_DATA),
     }
-    primitive = {"attributes": attributes, "indices": buffer.add(skin.faces.ravel(), "<u4", _INDEX_DATA), "material": 0}
+    primitive = {"attributes": attributes, "indices": glb.add(skin.faces.ravel(), "<u4", INDEX_DATA), "material": 0}
     inverse_binds = np.tile(np.eye(4), (NUM_JOINTS, 1, 1))
     inverse_binds[:, 3, :3] = -joints  # glTF stores matrices by column
     nodes: list[dict[str, Any]] = []
@@ -63,39 +66,64 @@ def write_animation(skin: Skin, motion: Motion, path: str | os.PathLike[str]) ->
         if joint:
             nodes[parent].setdefault("children", []).append(joint)
     material = {"baseColorFactor": [0.62, 0.65, 0.7, 1], "metallicFactor": 0, "roughnessFactor": 0.7}
-    document = {
-        "asset": {"version": "2.0", "generator": "shapegym avatar"},
-        "scene": 0,
-        "scenes": [{"nodes": [0, NUM_JOINTS]}],
-        "nodes": [*nodes, {"name": "body", "mesh": 0, "skin": 0}],
-        "meshes": [{"name": "body", "primitives": [primitive]}],
-        "materials": [{"name": "skin", "pbrMetallicRoughness": material}],
-        "skins": [{"joints": list(range(NUM_JOINTS)), "skeleton": 0, "inverseBindMatrices": buffer.add(inverse_binds)}],
-        "animations": [_animation(motion, buffer)],
-    }
-    document |= {
-        "accessors": buffer.accessors,
-        "bufferViews": buffer.views,
-        "buffers": [{"byteLength": len(buffer.content)}],
-    }
-    text = json.dumps(document, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 4)
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
-        file.write(struct.pack("<4sII", b"glTF", 2, 28 + len(text) + len(buffer.content)))
-        for kind, chunk in ((b"JSON", text), (b"BIN\0", buffer.content)):
-            file.write(struct.pack("<I4s", len(chunk), kind) + chunk)
+    glb.document.update(
+        scenes=[{"nodes": [0, NUM_JOINTS]}],
+        nodes=[*nodes, {"name": "body", "mesh": 0, "skin": 0}],
+        meshes=[{"name": "body", "primitives": [primitive]}],
+        materials=[{"name": "skin", "pbrMetallicRoughness": material}],
+        skins=[{"joints": list(range(NUM_JOINTS)), "skeleton": 0, "inverseBindMatrices": glb.add(inverse_binds)}],
+    )
+    return glb
 
 
-def _animation(motion: Motion, buffer: Buffer) -> dict[str, Any]:
-    rotations = np.roll(axis_angle_to_quaternion(motion.poses), -1, axis=-1)  # glTF's order is xyzw
+def _character_tracks(character: Character, motion: Motion, nodes: list[dict[str, Any]]) -> Iterator[Track]:
+    """Whatever differs from the saved pose. Any of `nodes` that moves has its matrix split up, as glTF requires."""
+    scene, rig = character.scene, character.rig
+    positions, rotations = forward_kinematics(rig.joints, motion.poses, motion.translations)
+    moves = np.tile(np.eye(4), (len(motion), NUM_JOINTS, 1, 1))
+    moves[..., :3, :3], moves[..., :3, 3] = rotations, positions - rotate(rotations, rig.joints)
+    moves[..., :3, :] /= rig.unit
+    still = scene.world({})
+    for node, joint in rig.carriers.items():
+        parent = scene.parents[node]
+        if rig.carriers.get(parent) == joint:
+            local = np.linalg.pinv(rig.world[parent]) @ rig.world[node][None]
+        else:
+            above = moves[:, rig.carriers[parent]] @ rig.world[parent] if parent in rig.carriers else still[parent]
+            local = np.linalg.inv(above) @ moves[:, joint] @ rig.world[node]
+        signs = np.where(np.less(nodes[node].get("scale", [np.linalg.det(scene.local[node]), 1, 1]), 0), -1, 1)
+        saved, wanted = _split(scene.local[node], signs), _split(local, signs)
+        wanted["rotation"] *= np.copysign(1, wanted["rotation"] @ saved["rotation"])[:, None]
+        for name, values in wanted.items():
+            tolerance = 1e-4 * np.abs(values).max() + 1e-7
+            if np.abs(values - saved[name]).max() > tolerance:
+                if nodes[node].pop("matrix", None):
+                    nodes[node] |= {key: _stored(key, value[None])[0].tolist() for key, value in saved.items()}
+                yield node, name, values if np.ptp(values, axis=0).max() > tolerance else values[:1]
+
+
+def _split(matrices: np.ndarray, signs: np.ndarray) -> dict[str, np.ndarray]:
+    """The properties of a node with these `matrices` (..., 4, 4), given the `signs` (3,) of its scale."""
+    scale = np.linalg.norm(matrices[..., :3, :3], axis=-2).clip(1e-30) * signs
+    rotation = matrix_to_quaternion(matrices[..., :3, :3] / scale[..., None, :])
+    return {"translation": matrices[..., :3, 3], "rotation": rotation, "scale": scale}
+
+
+def _stored(name: str, values: np.ndarray) -> np.ndarray:
+    if name != "rotation":
+        return values
+    xyzw = np.roll(values, -1, axis=-1)
     # Some players interpolate without choosing the shorter arc, so each key takes the sign nearer to the last.
-    rotations[1:] *= np.where(np.vecdot(rotations[1:], rotations[:-1]) < 0, -1, 1).cumprod(axis=0)[..., None]
-    tracks = [(0, "translation", motion.translations), *((j, "rotation", rotations[:, j]) for j in range(NUM_JOINTS))]
-    times = buffer.add(np.arange(len(motion)) / motion.fps)
+    xyzw[1:] *= np.where(np.vecdot(xyzw[1:], xyzw[:-1]) < 0, -1, 1).cumprod()[:, None]
+    return xyzw
+
+
+def _animation(tracks: list[Track], fps: float, glb: Glb) -> dict[str, Any]:
+    times = {count: glb.add(np.arange(count) / fps) for count in {len(values) for _, _, values in tracks}}
     return {
         "name": "motion",
-        "samplers": [{"input": times, "output": buffer.add(values)} for _, _, values in tracks],
+        "samplers": [{"input": times[len(keys)], "output": glb.add(_stored(name, keys))} for _, name, keys in tracks],
         "channels": [
-            {"sampler": i, "target": {"node": node, "path": path}} for i, (node, path, _) in enumerate(tracks)
+            {"sampler": i, "target": {"node": node, "path": name}} for i, (node, name, _) in enumerate(tracks)
         ],
     }

@@ -10,7 +10,7 @@ from scipy import sparse
 from avatar.motion import Motion
 from avatar.runtime.inputs import checked
 from avatar.runtime.meshing import adjacency
-from avatar.skeleton import JOINT_INDEX, NUM_JOINTS, axis_angle_to_matrix, forward_kinematics, rotate
+from avatar.skeleton import JOINT_INDEX, NUM_JOINTS, axis_angle_to_matrix, forward_kinematics, rotate, unit
 
 _BLEND = 0.022  # metres: the standard deviation of the blur that turns part labels into weights
 _HIPS = [JOINT_INDEX["left_hip"], JOINT_INDEX["right_hip"]]
@@ -29,17 +29,22 @@ class Skin:
 
     def posed_vertices(self, pose: ArrayLike | None = None, translation: ArrayLike | None = None) -> np.ndarray:
         """(V, 3) the vertices in an axis-angle `pose` (24, 3), with the pelvis at `translation`."""
+        return _moved(self._transforms(pose, translation), self.vertices)
+
+    def posed(self, pose: ArrayLike | None = None, translation: ArrayLike | None = None) -> trimesh.Trimesh:
+        blended = self._transforms(pose, translation)
+        normals = unit(rotate(blended[:, :9].reshape(-1, 3, 3), self.normals))
+        return trimesh.Trimesh(_moved(blended, self.vertices), self.faces, vertex_normals=normals, process=False)
+
+    def _transforms(self, pose: ArrayLike | None, translation: ArrayLike | None) -> np.ndarray:
+        """(V, 12) each vertex's blend of its bones' rotation matrices and shifts."""
         pose, translation = checked("pose", pose, NUM_JOINTS, 3), checked("translation", translation, 3)
         positions, rotations = forward_kinematics(self.joints, pose, translation)
         transforms = np.hstack([rotations.reshape(-1, 9), positions - rotate(rotations, self.joints)], dtype=np.float32)
         rows = np.arange(0, self.bones.size + 1, self.bones.shape[1])
-        blended = (
+        return (
             sparse.csr_array((self.weights.ravel(), self.bones.ravel(), rows), (len(rows) - 1, NUM_JOINTS)) @ transforms
         )
-        return rotate(blended[:, :9].reshape(-1, 3, 3), self.vertices) + blended[:, 9:]
-
-    def posed(self, pose: ArrayLike | None = None, translation: ArrayLike | None = None) -> trimesh.Trimesh:
-        return trimesh.Trimesh(self.posed_vertices(pose, translation), self.faces, process=False)
 
     def retarget(self, motion: Motion) -> Motion:
         """`motion` on this skeleton. Its path is scaled by leg length, so the feet meet the floor and do not slide."""
@@ -50,6 +55,10 @@ class Skin:
         return replace(motion, translations=hips - rotate(pelvis, own - rest[0]), rest_joints=rest)
 
 
+def _moved(transforms: np.ndarray, vertices: np.ndarray) -> np.ndarray:
+    return rotate(transforms[:, :9].reshape(-1, 3, 3), vertices) + transforms[:, 9:]
+
+
 def bind(surface: trimesh.Trimesh, parts: np.ndarray, joints: np.ndarray) -> Skin:
     """Weights from the vertices' `parts` (V,), blurred along the surface so that none leaks across a gap."""
     links = adjacency(surface)
@@ -58,13 +67,16 @@ def bind(surface: trimesh.Trimesh, parts: np.ndarray, joints: np.ndarray) -> Ski
     weights = np.eye(NUM_JOINTS, dtype=np.float32)[parts]
     for _ in range(round(2 * _BLEND**2 / squared_edge)):  # each pass adds half an edge squared to the variance
         weights = average @ weights
+    normals = np.asarray(surface.vertex_normals, np.float32)
+    normals[~normals.any(axis=1)] = (0, 1, 0)  # between triangles that have no area
+    vertices = np.asarray(surface.vertices, np.float32)
+    return Skin(vertices, normals, np.asarray(surface.faces), joints, *strongest_bones(weights))
+
+
+def strongest_bones(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A Skin's `bones` and `weights`, each (V, 4), from the `weights` (V, 24) of all joints."""
     order = np.argsort(-weights, axis=1)[:, :5]
     strongest = np.take_along_axis(weights, order, axis=1)
     kept = strongest[:, :4] - strongest[:, 4:]  # the fourth then fades out before it swaps with the fifth
-    normals = np.asarray(surface.vertex_normals, np.float32)
-    normals[~normals.any(axis=1)] = (0, 1, 0)  # between triangles that have no area
-    return Skin(
-        *(np.asarray(surface.vertices, np.float32), normals, np.asarray(surface.faces), joints),
-        np.where(kept > 0, order[:, :4], 0),
-        kept / kept.sum(axis=1, keepdims=True),
-    )
+    kept[~kept.any(axis=1)] = 1
+    return np.where(kept > 0, order[:, :4], 0), kept / kept.sum(axis=1, keepdims=True)

@@ -109,7 +109,7 @@ def _place(where, side):
 
 
 def _nodes(rig):
-    markers, *chains = RIGS[rig]
+    markers, *chains = RIGS.get(rig, rig)
     nodes = {}
     for chain in chains:
         for side, marker in zip(("left", "right"), markers, strict=True):
@@ -250,6 +250,12 @@ def _deepmimic_positions(path, frames):
 @pytest.fixture(scope="session")
 def walk():
     return _walk()
+
+
+@pytest.fixture(scope="session")
+def rig_nodes():
+    """rig_nodes("mixamo"), or of chains in the form of RIGS, gives each bone's parent, carrying joint and place."""
+    return _nodes
 
 
 @pytest.fixture

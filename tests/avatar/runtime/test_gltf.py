@@ -1,9 +1,5 @@
-import json
-import struct
-
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
 import avatar
 
@@ -36,30 +32,7 @@ def test_the_file_passes_the_khronos_validator(skin, motion, validate_gltf, tmp_
         assert validate_gltf(tmp_path / "dance.glb") == []
 
 
-def test_a_player_that_follows_the_gltf_rules_sees_the_posed_skin(skin, motion, tmp_path):
+def test_a_player_that_follows_the_gltf_rules_sees_the_posed_skin(skin, motion, play_gltf, tmp_path):
     avatar.write_animation(skin, motion, tmp_path / "dance.glb")
-    content = (tmp_path / "dance.glb").read_bytes()
-    (length,) = struct.unpack_from("<I", content, 12)
-    file, data = json.loads(content[20 : 20 + length]), content[28 + length :]
-
-    def read(index):
-        accessor = file["accessors"][index]
-        view = file["bufferViews"][accessor["bufferView"]]
-        dtype = {5121: "u1", 5126: "<f4"}[accessor["componentType"]]
-        return np.frombuffer(data[view["byteOffset"] :][: view["byteLength"]], dtype).reshape(accessor["count"], -1)
-
-    nodes, (animation,) = file["nodes"], file["animations"]
-    for channel in animation["channels"]:
-        sampler = animation["samplers"][channel["sampler"]]
-        assert read(sampler["input"])[-1] == pytest.approx(0.4)
-        nodes[channel["target"]["node"]][channel["target"]["path"]] = read(sampler["output"])[-1].astype(float)
-    world = np.tile(np.eye(4), (24, 1, 1))
-    for index, node in enumerate(nodes[:24]):
-        local = np.eye(4)
-        local[:3, :3], local[:3, 3] = Rotation.from_quat(node["rotation"]).as_matrix(), node["translation"]
-        world[[index, *node.get("children", [])]] = world[index] @ local
-    attributes = {name: read(index) for name, index in file["meshes"][0]["primitives"][0]["attributes"].items()}
-    matrices = (world @ read(file["skins"][0]["inverseBindMatrices"]).reshape(-1, 4, 4).mT)[attributes["JOINTS_0"]]
-    rest = np.pad(attributes["POSITION"], [(0, 0), (0, 1)], constant_values=1)
-    played = np.einsum("vk,vkij,vj->vi", attributes["WEIGHTS_0"], matrices, rest)[:, :3]
+    played = play_gltf(tmp_path / "dance.glb", 0.4).vertices
     np.testing.assert_allclose(played, skin.posed_vertices(motion.poses[-1], motion.translations[-1]), atol=1e-5)
