@@ -7,6 +7,7 @@ from avatar.commands import dispatch
 COMMANDS = {
     "mesh": "write a body as OBJ, PLY, STL, GLB or PNG",
     "animate": "write a body performing a motion as a skinned GLB",
+    "view": "shape, animate, slice and export a body in a browser",
     "train": "train an avatar on Anny's bodies or on your own SMPL model",
     "evaluate": "score an avatar, or any distance or occupancy function, on unseen bodies",
     "export": "write a training run as ONNX files with a model card",

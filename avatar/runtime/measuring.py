@@ -54,7 +54,7 @@ def _measurements(joints: np.ndarray, sole: float, crown: float, volume: float) 
     return Measurements(*map(float, (crown - sole, DENSITY * volume, hips[:, 1].mean() - sole, arms.mean(), across)))
 
 
-def _linearised(model: "Avatar", shape: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def linearised(model: "Avatar", shape: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The logarithms of the measurements `names`, and their derivatives (len(names), 96).
 
     One mesh is enough: when the shape changes, the surface moves outwards by as much as the distance there falls.
@@ -83,7 +83,7 @@ def solve_shape(model: "Avatar", wanted: dict[str, float], like: np.ndarray) -> 
             raise ValueError(f"{name} must be between {low:g} and {high:g} {unit}, not {value:g}")
     shape, target = like.astype(np.float32), np.log(list(wanted.values()))
     for iteration in range(15):
-        values, slopes = _linearised(model, shape, list(wanted))
+        values, slopes = linearised(model, shape, list(wanted))
         if np.all(np.abs(values - target) < _TOLERANCE):
             return shape
         # The first steps also slide towards `like`; the later ones only correct, which always settles.

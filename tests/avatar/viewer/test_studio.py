@@ -1,0 +1,80 @@
+"""`avatar view`, in Chromium."""
+
+import numpy as np
+import pytest
+import trimesh
+
+import avatar
+from avatar.cli import main
+from avatar.viewer.slices import PIXELS, PLANES, SIDE, slice_picture
+from avatar.viewer.stage import Stage
+
+LEFT_WRIST = avatar.JOINT_NAMES.index("left_wrist")
+
+
+def test_the_controls_change_the_scene(open_viewer, page, model, tmp_path):
+    poses = np.zeros((3, 24, 3))
+    poses[:, 16, 2] = -0.6, 0.0, 1.2  # the left arm rises
+    avatar.write_motion(avatar.Motion(poses, np.tile([0, 0.97, 0], (3, 1)), 2.0), tmp_path / "wave <b>.npz")
+    (tmp_path / "bad.bvh").write_text("not a motion")
+    viewer = open_viewer("avatar", "view")
+    assert viewer.until("box.max.y - box.min.y") == pytest.approx(model.measure().height, abs=0.01)
+
+    viewer.type("Height (m)", 1.9)
+    viewer.says("1.90 m")
+    viewer.until("Math.abs(box.max.y - box.min.y - 1.9) < 0.005")
+
+    for name in ("bad.bvh", "wave <b>.npz"):
+        page.locator("input[type=file]").set_input_files(tmp_path / name)
+        page.get_by_text("bad.bvh: ").wait_for()
+    viewer.until(f"bone({LEFT_WRIST}).y > 1.9")  # it plays
+    viewer.click("Play", "checkbox")
+    viewer.type("Frame", 1)
+    viewer.type("Frame", 0)
+    viewer.until(f"bone({LEFT_WRIST}).y < 1.35")
+
+    viewer.choose("Plane", "level")
+    viewer.type("Offset (m)", 0.3)
+    viewer.until("node('slice')?.visible && Math.abs(node('slice').position.y - bone(0).y - 0.3) < 1e-3")
+    viewer.until(f"node('slice').getObjectByProperty('isMesh', true).material.map?.image.width === {PIXELS}")
+
+    with page.expect_download() as download:
+        viewer.click("Download")
+    mesh = trimesh.load_mesh(download.value.path(), file_type="glb")
+    assert mesh.extents[1] == pytest.approx(1.9, abs=0.01)
+    assert mesh.bounds[1, 0] < -mesh.bounds[0, 0] - 0.05  # with its left arm lowered
+    viewer.choose("Format", "Shape, NPY")
+    with page.expect_download() as download:
+        viewer.click("Download")
+    assert model.measure(np.load(download.value.path())).height == pytest.approx(1.9, abs=0.003)
+
+
+@pytest.mark.parametrize("plane", PLANES)
+def test_a_slice_is_orange_just_where_its_plane_is_inside(model, bent_pose, plane):
+    axes = PLANES[plane]
+    picture = slice_picture(lambda points: model.query(points, pose=bent_pose), np.zeros(3), axes).astype(int)
+    down, right = (np.indices((PIXELS, PIXELS)) + 0.5) / PIXELS * SIDE - SIDE / 2
+    distances = model.sdf((np.dstack([right, down]) @ axes.T[:2]).reshape(-1, 3), pose=bent_pose)
+    assert np.linalg.det(axes) == pytest.approx(1)
+    assert np.mean((picture[..., 0] > picture[..., 2]).ravel() == (distances < 0)) > 0.9999
+
+
+def test_a_stage_listens_on_loopback_and_opens_no_tunnel(monkeypatch):
+    monkeypatch.setattr("viser._viser.ViserTunnel", lambda *_, **__: pytest.fail("a tunnel was opened"))
+    stage = Stage("test", "+y", port=0)
+    try:
+        assert stage.server.get_host() == "127.0.0.1"
+        assert stage.server.request_share_url() is None
+    finally:
+        stage.server.stop()
+
+
+def test_an_address_that_cannot_be_bound_is_refused(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("Cannot assign requested address")
+
+    monkeypatch.setattr("socket.create_server", refuse)
+    with pytest.raises(SystemExit, match=r"cannot listen on '127\.0\.0\.1'"):
+        main(["view"])
+    with pytest.raises(SystemExit, match="port must be from 0 to 65535, not 70000"):
+        main(["view", "--port", "70000"])
