@@ -7,6 +7,8 @@ from avatar.motion import Motion, read_motion, write_motion
 from avatar.skeleton import JOINT_NAMES
 
 if TYPE_CHECKING:
+    from avatar.fitting.collision import scene_collision, self_intersection
+    from avatar.fitting.fit import fit
     from avatar.fitting.result import Fit, load_fit
     from avatar.fitting.scans import read_scan
     from avatar.networks.model import load_torch
@@ -21,9 +23,12 @@ _LAZY = {
     "load": "runtime.model",
     "read_character": "runtime.character",
     "write_animation": "runtime.gltf",
+    "fit": "fitting.fit",
     "Fit": "fitting.result",
     "load_fit": "fitting.result",
     "read_scan": "fitting.scans",
+    "scene_collision": "fitting.collision",
+    "self_intersection": "fitting.collision",
     "load_torch": "networks.model",
     "from_smpl": "training.smpl_conversion",
     "to_smpl": "training.smpl_conversion",
@@ -34,6 +39,7 @@ __all__ = [
     "Avatar",
     "Fit",
     "Motion",
+    "fit",
     "from_smpl",
     "load",
     "load_fit",
@@ -41,6 +47,8 @@ __all__ = [
     "read_character",
     "read_motion",
     "read_scan",
+    "scene_collision",
+    "self_intersection",
     "to_smpl",
     "write_animation",
     "write_motion",
