@@ -6,6 +6,7 @@ from types import ModuleType
 
 from shapegym.body.anatomy import JOINT_NAMES, LINKS
 from shapegym.body.avatars import sample_avatars
+from shapegym.body.motion import as_motion
 from shapegym.body.shape import BODY_SHAPES, SPLITS, BodyShape
 from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import register_task
@@ -36,6 +37,7 @@ __all__ = [
     "Start",
     "State",
     "Task",
+    "as_motion",
     "evaluate",
     "imitate",
     "load_policy",

@@ -17,6 +17,7 @@ from avatar.motion.conversion import convert
 from avatar.motion.deepmimic import read_deepmimic
 from avatar.motion.limits import MAX_BYTES
 from avatar.motion.placement import UP_AXES
+from avatar.motion.samples import sample_motions
 
 #: The suffixes that `read_motion` reads.
 SUFFIXES = (".bvh", ".amc", ".npz", ".txt", ".json")
@@ -33,6 +34,7 @@ def read_motion(
 ) -> Motion:
     """Read a BVH, AMC, AMASS npz or DeepMimic file. Ordinary files need no options; `.origin` says what was inferred.
 
+    path: a file, or the name of a shipped sample: "walk", "reach" or "get-up".
     joint_map: the file's name for some of our joints, such as {"left_knee": "Bone.012"}. The rest are inferred.
     up: the file's up axis: "Y", "Z", "-X" and so on.
     unit: metres in one of the file's units.
@@ -41,7 +43,7 @@ def read_motion(
 
     Raises ValueError, naming the file, the place and the cause, if the file cannot be read as human movement.
     """
-    path = Path(path)
+    path = Path(path) if Path(path).is_file() else sample_motions().get(os.fspath(path), Path(path))
     if up is not None and (up := up.upper().rjust(2, "+")) not in UP_AXES:
         raise ValueError(f"up must be one of {', '.join(UP_AXES)}, not {up.lstrip('+')!r}")
     for name, value in (("unit", unit), ("fps", fps)):

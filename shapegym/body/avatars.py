@@ -1,8 +1,10 @@
 """Bodies made from avatars, and numbered adults drawn from the shipped one."""
 
 import hashlib
+import os
 from dataclasses import replace
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,15 +27,30 @@ ADULT_HEIGHT, ADULT_MASS_INDEX = 1.45, 16.0
 
 @cache
 def shipped_avatar() -> "Avatar":
-    return avatar.load(threads=1)
+    return avatar.load()
 
 
 def from_avatar(model: "Avatar", shape: ArrayLike | None) -> BodyShape:
     code = checked("shape", shape, SHAPE_SIZE).astype(np.float32)
     legs, arms, links = measure_links(model, code)
     own = None if model.path == shipped_avatar().path else model
-    name = f"avatar-{hashlib.sha256(code.tobytes()).hexdigest()[:10]}"
-    return BodyShape(legs, arms, name=name, physique=Physique(links, code, own))
+    digest = hashlib.sha256(code.tobytes() + (own.path.read_bytes() if own else b"")).hexdigest()
+    return BodyShape(legs, arms, name=f"avatar-{digest[:10]}", physique=Physique(links, code, own))
+
+
+def avatar_of(shape: BodyShape) -> tuple["Avatar", np.ndarray]:
+    """The avatar and its shape (96,) that a body came from; for a scaled body, the average one."""
+    if shape.physique is None:
+        return shipped_avatar(), np.zeros(SHAPE_SIZE, np.float32)
+    return shape.physique.model or shipped_avatar(), shape.physique.shape
+
+
+def read_avatar(path: str | os.PathLike[str]) -> BodyShape:
+    """The body of a saved fit (.json), a personal avatar's folder, or 96 shape numbers (.npy)."""
+    from avatar.cli.body import BodyOptions
+
+    path = Path(path)
+    return from_avatar(*(BodyOptions(shape=path) if path.suffix.lower() == ".npy" else BodyOptions(fit=path)).build())
 
 
 @lru_cache(maxsize=1024)

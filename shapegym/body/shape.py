@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from numbers import Real
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -123,7 +124,7 @@ def resolve_shapes(shapes: Shapes) -> tuple[BodyShape, ...]:
 
 
 def parse_shapes(words: Iterable[str]) -> tuple[BodyShape, ...]:
-    """Shapes from words such as "corners" (a split), "1.5,0.75" (legs, arms) and "avatar-0-7" (a sampled adult)."""
+    """Shapes from words: "corners" (a split), "1.5,0.75" (legs, arms), "avatar-0-7" (a sampled adult), "fit.json"."""
     shapes: list[BodyShape] = []
     for word in words:
         if named := _named(word):
@@ -132,7 +133,14 @@ def parse_shapes(words: Iterable[str]) -> tuple[BodyShape, ...]:
         try:
             legs, arms = map(float, word.split(","))
         except ValueError:
-            raise ValueError(f"A shape is LEGS,ARMS, such as 1.5,0.75, or one of {_WORDS}; not {word!r}") from None
+            if word and Path(word).exists():
+                from shapegym.body.avatars import read_avatar
+
+                shapes.append(read_avatar(word))
+                continue
+            raise ValueError(
+                f"A shape is LEGS,ARMS, such as 1.5,0.75, an avatar's file, or one of {_WORDS}; not {word!r}"
+            ) from None
         shapes.append(BodyShape(legs, arms))
     if not shapes:
         raise ValueError("Give at least one shape")

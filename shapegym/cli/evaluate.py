@@ -7,6 +7,7 @@ from typing import Literal
 
 import tyro
 
+from shapegym.body.avatars import read_avatar
 from shapegym.body.shape import parse_shapes
 from shapegym.cli.arguments import refuse_overwriting
 from shapegym.envs.policy import load_policy
@@ -23,8 +24,11 @@ class Evaluate:
     """A shipped policy such as reach or reach/direct, an ONNX file, or a run folder."""
     task: str | None = None
     """The policy's own by default. Name a task of yours as my_module:MyTask-v0."""
-    shapes: tuple[str, ...] = ("all",)
-    """LEGS,ARMS pairs and splits: all, base, corners, between, or interpolation- or extrapolation-train or -test."""
+    shapes: tuple[str, ...] = ()
+    """LEGS,ARMS pairs and splits: all (the default), base, corners, between, avatars, or interpolation- or
+    extrapolation-train or -test."""
+    avatar: tuple[Path, ...] = ()
+    """People's bodies: files of `avatar fit`, folders of `avatar finetune`, or .npy files of shape numbers."""
     episodes: int = 100
     """Episodes on each body."""
     seed: int = 0
@@ -45,11 +49,13 @@ def main(args: Sequence[str], prog: str) -> None:
     policy = load_policy(command.policy)
     for path in command.output:
         check_suffix(path)
-        refuse_overwriting(policy.path, path)
+        for given in (policy.path, *command.avatar, *map(Path, command.shapes)):
+            refuse_overwriting(given, path)
+    people = tuple(map(read_avatar, command.avatar))
     report = evaluate(
         policy,
         command.task,
-        shapes=parse_shapes(command.shapes),
+        shapes=people + (parse_shapes(command.shapes or ["all"]) if command.shapes or not people else ()),
         episodes=command.episodes,
         seed=command.seed,
         progress=True,

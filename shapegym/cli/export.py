@@ -23,7 +23,7 @@ class Export:
     """Write a policy as ONNX, or bodies as self-contained MJCF. A skill policy's decoder is written beside it."""
 
     source: tyro.conf.Positional[str]
-    """A policy (a shipped name or a run folder), a body as LEGS,ARMS, or a split of bodies such as all."""
+    """A policy (a shipped name or a run folder), a body as LEGS,ARMS or an avatar's file, or a split such as all."""
     output: tyro.conf.Positional[Path]
     """An .onnx file for a policy, an .xml file for a body, or a folder for several bodies."""
     integrator: Literal["discrete", "implicitfast"] = "discrete"
@@ -57,7 +57,7 @@ def main(args: Sequence[str], prog: str) -> None:
         if len(shapes) > 1 and not is_folder:
             raise ValueError(f"{command.source} is {len(shapes)} bodies: name a folder, not {output.name}")
         for shape in shapes:
-            path = output / f"legs{shape.legs:g}_arms{shape.arms:g}.xml" if is_folder else output
+            path = output / f"{shape.label}.xml" if is_folder else output
             if command.flavour == "isaac":
                 write_text(path, isaac_mjcf(shape))
             else:

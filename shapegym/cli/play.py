@@ -1,21 +1,26 @@
 """`shapegym play`"""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice, repeat
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import tyro
 
 import avatar
 from avatar.motion.formats import SUFFIXES as MOTION_SUFFIXES
+from shapegym.body.avatars import read_avatar
 from shapegym.body.shape import BodyShape, parse_shapes
 from shapegym.cli.arguments import refuse_overwriting
-from shapegym.envs.policy import load_policy
-from shapegym.playback.show import Framing, Scene, check_suffix, save, show_window
-from shapegym.playback.take import perform, record
+from shapegym.envs.policy import Policy, load_policy
+from shapegym.playback.show import ANIMATIONS, Framing, Scene, check_suffix, save, show_window
+from shapegym.playback.take import Take, perform, record
 from shapegym.sim.opengl import has_screen
 from shapegym.sim.scene import MOST_FIGURES
+
+if TYPE_CHECKING:
+    from avatar.runtime.character import Character
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,22 @@ class Play:
 
     source: tyro.conf.Positional[str]
     """A shipped policy such as reach, an ONNX file, a run folder, or a motion (BVH, AMC, AMASS, DeepMimic)."""
-    output: Path | None = None
-    """A video (.mp4, .gif) or a film strip (.png) to write instead of opening a window."""
+    output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
+    """Instead of a window: a video (.mp4, .gif), a film strip (.png), a skinned .glb, or a motion (.bvh, .npz)."""
     legs: float = 1.0
     """The leg scale of the one body shown."""
     arms: float = 1.0
     """Its arm scale."""
     shapes: tuple[str, ...] = ()
-    """Instead, bodies to show side by side: LEGS,ARMS pairs such as 1.5,0.75, and splits such as corners or all."""
+    """Instead, bodies to show side by side: LEGS,ARMS pairs such as 1.5,0.75, splits such as corners, and avatars."""
+    avatar: Path | None = None
+    """Instead, a person's body in their skin: the file of `avatar fit`, the folder of `avatar finetune`, or a .npy."""
+    character: Path | None = None
+    """Your own rigged .glb, to wear as the skin. Unless you choose a body, it gets one with its own limb lengths."""
+    joints: tuple[str, ...] = ()
+    """The character's bones that are matched wrongly, each as ours=theirs, such as left_knee=Bone.012."""
+    skin: tyro.conf.DisallowNone[bool | None] = None
+    """Draw a skin in place of the mannequin. By default only avatars have one."""
     task: str | None = None
     """The policy's own by default. Name a task of yours as my_module:MyTask-v0."""
     skills: str | None = None
@@ -41,24 +54,47 @@ class Play:
     """The first episode, numbered as in `shapegym evaluate`."""
     episodes: int | None = None
     """How many to show: one in a file, and no end of them in a window, by default."""
+    web: bool = False
+    """Play in a browser, with controls for the task, the body and the goal."""
+    host: str = "127.0.0.1"
+    """With --web. By default only this computer can connect."""
+    port: int = 8080
     framing: tyro.conf.OmitArgPrefixes[Framing] = field(default_factory=Framing)
 
 
-def _scenes(command: Play) -> Iterator[Scene]:
-    single, source = BodyShape(command.legs, command.arms), Path(command.source)
-    if command.shapes and single != BodyShape():
-        raise ValueError("Give either --legs and --arms or --shapes, not both")
+def _shapes(command: Play, character: "Character | None") -> tuple[BodyShape, ...]:
+    single = BodyShape(command.legs, command.arms)
+    choices = {"--legs and --arms": single != BodyShape(), "--shapes": command.shapes, "--avatar": command.avatar}
+    if len(given := [name for name, value in choices.items() if value]) > 1:
+        raise ValueError(f"Give either {given[0]} or {given[1]}, not both")
+    if command.avatar is not None:
+        return (read_avatar(command.avatar),)
+    if character is not None and not command.shapes and single == BodyShape():
+        from shapegym.body.skin import character_shape
+
+        return (character_shape(character),)
     shapes = parse_shapes(command.shapes) if command.shapes else (single,)
     if len(shapes) > MOST_FIGURES:
         raise ValueError(f"At most {MOST_FIGURES} bodies can be shown, not {len(shapes)}")
-    policy = None if source.suffix.lower() in MOTION_SUFFIXES and not source.is_dir() else load_policy(command.source)
-    if command.output:
-        refuse_overwriting(policy.path if policy else source, command.output)
+    return shapes
+
+
+def _character(command: Play) -> "Character | None":
+    if command.character is None:
+        if command.joints:
+            raise ValueError("--joints names the bones of a --character")
+        return None
+    if command.skin is False:
+        raise ValueError("Give either --character or --no-skin, not both")
+    from avatar.cli.motions import parse_joint_map
+
+    return avatar.read_character(command.character, parse_joint_map(command.joints))
+
+
+def _scenes(command: Play, policy: Policy | None, shapes: Sequence[BodyShape]) -> Iterator[Scene]:
     if policy is None:
-        yield from repeat(perform(avatar.read_motion(source), shapes, command.skills))
+        yield from repeat(perform(avatar.read_motion(command.source), shapes, command.skills))
         return
-    if command.skills:
-        raise ValueError("--skills is for motion files; a policy names its own skills")
     for episode in count(command.episode):
         takes = record(policy, shapes, command.task, seed=command.seed, episode=episode)
         print(f"Episode {episode}: {sum(take.outcome == 'succeeded' for take in takes)} of {len(takes)} succeeded")
@@ -68,9 +104,30 @@ def _scenes(command: Play) -> Iterator[Scene]:
 def play(command: Play) -> None:
     if command.episodes is not None and command.episodes < 1:
         raise ValueError(f"episodes must be at least 1, not {command.episodes}")
-    scenes: Iterable[Scene] = _scenes(command)
+    source = Path(command.source)
+    policy = None if source.suffix.lower() in MOTION_SUFFIXES and not source.is_dir() else load_policy(command.source)
+    if policy and command.skills:
+        raise ValueError("--skills is for motion files; a policy names its own skills")
+    suffix = command.output and check_suffix(command.output)
+    for given in (policy.path if policy else source, command.avatar, command.character, *map(Path, command.shapes)):
+        if command.output and given:
+            refuse_overwriting(given, command.output)
+    character = _character(command)
+    shapes = _shapes(command, character)
+    if command.web:
+        if policy is None or command.output or len(shapes) > 1:
+            raise ValueError("--web plays a policy on one body, and writes no file")
+        from shapegym.playback.web import serve
+
+        serve(policy, shapes[0], character, task=command.task, seed=command.seed, host=command.host, port=command.port)
+        return
+
+    def dressed(take: Take) -> Take:
+        wanted = take.shape.physique is not None if command.skin is None else command.skin
+        return take.dressed(character) if character or (wanted and suffix not in ANIMATIONS) else take
+
+    scenes = ([dressed(take) for take in scene] for scene in _scenes(command, policy, shapes))
     if command.output:
-        check_suffix(command.output)
         save(list(islice(scenes, command.episodes or 1)), command.output, command.framing)
         print(f"Wrote {command.output}")
     elif has_screen():

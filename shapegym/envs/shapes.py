@@ -104,11 +104,13 @@ def _continuous(ranges: Ranges) -> Continuous:
 
 
 def with_scales(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Keywords in which `legs=` and `arms=`, if present, have become `shapes=`."""
+    """Keywords in which `shape=`, or `legs=` and `arms=`, have become `shapes=`."""
     rest = dict(options)
     scales = {limb: rest.pop(limb) for limb in ("legs", "arms") if limb in rest}
-    if scales:
-        if rest.get("shapes") is not None:
-            raise ValueError("Give either legs and arms or shapes, not both")
-        rest["shapes"] = BodyShape(**scales)
+    given = [rest.pop("shape", None), BodyShape(**scales) if scales else None, rest.get("shapes")]
+    given = [each for each in given if each is not None]
+    if len(given) > 1:
+        raise ValueError("Give either legs and arms, or shape, or shapes, not both")
+    if given:
+        rest["shapes"] = given[0]
     return rest

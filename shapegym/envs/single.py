@@ -12,12 +12,12 @@ from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.shape import BodyShape, Shapes, resolve_shapes
 from shapegym.envs.episodes import Episodes
 from shapegym.envs.screen import RENDER_MODES, Screen
-from shapegym.envs.shapes import Ranges, Weights
+from shapegym.envs.shapes import Ranges, Weights, with_scales
 from shapegym.tasks.task import Task
 
 
 class ShapeEnv(gym.Env):
-    """One humanoid doing `task`. Other keywords are those of `Episodes`."""
+    """One humanoid doing `task`, of scales `legs` and `arms` or any `shape`. Other keywords are `Episodes`'."""
 
     metadata = {"render_modes": list(RENDER_MODES), "render_fps": CONTROL_HZ}  # noqa: RUF012
 
@@ -25,14 +25,12 @@ class ShapeEnv(gym.Env):
         self,
         task: type[Task],
         *,
-        legs: float = 1.0,
-        arms: float = 1.0,
         render_mode: str | None = None,
         width: int = 640,
         height: int = 480,
         **options: Any,
     ) -> None:
-        self.episodes = Episodes(task, 1, shapes=BodyShape(legs, arms), randomize=True, **options)
+        self.episodes = Episodes(task, 1, randomize=True, **{"shapes": BodyShape()} | with_scales(options))
         self.observation_space, self.action_space = self.episodes.observation_space, self.episodes.action_space
         self.render_mode = render_mode
         self._screen = Screen(self.episodes, render_mode, width, height)

@@ -19,7 +19,7 @@ _MOST_TICKS = 13
 def draw_heat_map(axes: Axes, shapes: Sequence[BodyShape], values: Any, measure: str = "success") -> None:
     """Draw one value a shape, with legs across and arms up. Brighter is better.
 
-    Shapes that lie on no small grid are drawn as dots.
+    Avatars, and shapes that lie on no small grid, are drawn as dots.
     """
     title, digits, higher_is_better, limit = MEASURES[measure]
     values = np.asarray(values, dtype=float)
@@ -29,7 +29,7 @@ def draw_heat_map(axes: Axes, shapes: Sequence[BodyShape], values: Any, measure:
     legs, column = np.unique([shape.legs for shape in shapes], return_inverse=True)
     arms, row = np.unique([shape.arms for shape in shapes], return_inverse=True)
     axes.set(xlabel="leg scale", ylabel="arm scale", title=title)
-    if max(len(legs), len(arms)) > _MOST_TICKS or len(set(zip(row, column, strict=True))) < len(shapes):
+    if max(len(legs), len(arms)) > _MOST_TICKS or len(set(shapes)) < len(shapes) or any(s.name for s in shapes):
         axes.figure.colorbar(axes.scatter(legs[column], arms[row], c=values, cmap=colours, norm=scale), ax=axes)
         return
     grid = np.full((len(arms), len(legs)), np.nan)

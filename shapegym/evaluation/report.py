@@ -69,11 +69,19 @@ class Report:
         """A dictionary an episode, with None for what could not be measured. `pandas.DataFrame` takes the list."""
         values = {name: _plain(column) for name, column in self.columns.items()}
         return [
-            {"legs": shape.legs, "arms": shape.arms, "episode": episode}
+            self._identity(shape)
+            | {"episode": episode}
             | {name: column[body][episode] for name, column in values.items()}
             for body, shape in enumerate(self.shapes)
             for episode in range(self.episodes)
         ]
+
+    @cached_property
+    def _has_avatars(self) -> bool:
+        return any(shape.name for shape in self.shapes)
+
+    def _identity(self, shape: BodyShape) -> dict[str, Any]:
+        return {"legs": shape.legs, "arms": shape.arms} | ({"avatar": shape.name or None} if self._has_avatars else {})
 
     def __len__(self) -> int:
         return self.columns["success"].size
@@ -175,9 +183,10 @@ class Report:
             "success": self.success,
             "interval": list(self.interval),
             "mean": {name: _plain(self.mean(name)) for name in values},
-            "worst": {name: {"legs": s.legs, "arms": s.arms, "value": _plain(v)} for name, (s, v) in worst.items()},
+            "worst": {name: self._identity(s) | {"value": _plain(v)} for name, (s, v) in worst.items()},
             "bodies": [
-                {"legs": shape.legs, "arms": shape.arms, "trained_on": None if trained is None else shape in trained}
+                self._identity(shape)
+                | {"trained_on": None if trained is None else shape in trained}
                 | {name: column[body] for name, column in values.items()}
                 for body, shape in enumerate(self.shapes)
             ],

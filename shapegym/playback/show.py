@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,9 @@ from shapegym.sim.display import Display
 from shapegym.sim.scene import Figure, View
 
 Scene = Sequence[Take]
-SUFFIXES = (*ENCODINGS, ".png")
+#: Files that hold one body's movement rather than pictures.
+ANIMATIONS = (".glb", ".bvh", ".npz")
+SUFFIXES = (*ENCODINGS, ".png", *ANIMATIONS)
 _MOST_COLUMNS = 60
 _LONGEST_GIF = 120  # seconds; its palette needs every frame in memory
 
@@ -68,13 +70,23 @@ def show_window(scenes: Iterable[Scene], framing: Framing) -> None:
 def check_suffix(path: str | os.PathLike[str]) -> str:
     suffix = Path(path).suffix.lower()
     if suffix not in SUFFIXES:
-        raise ValueError(f"The output must be a video (.mp4, .gif) or a film strip (.png), not {Path(path).name}")
+        raise ValueError(
+            "The output must be a video (.mp4, .gif), a film strip (.png) or an animation (.glb, .bvh, .npz),"
+            f" not {Path(path).name}"
+        )
     return suffix
 
 
 def save(scenes: Sequence[Scene], path: str | os.PathLike[str], framing: Framing) -> None:
-    """Write a video of the scenes in turn (.mp4, .gif), or a film strip with a row for each take (.png)."""
+    """Write a video of the scenes in turn (.mp4, .gif), a film strip with a row a take (.png), or one take's file."""
     suffix = check_suffix(path)
+    if suffix in ANIMATIONS:
+        takes = [take for scene in scenes for take in scene]
+        if len(takes) != 1:
+            raise ValueError(f"A {suffix} file holds one episode of one body, not {len(takes)}")
+        frames = frame_range(takes, framing.start, framing.stop)
+        replace(takes[0], qpos=takes[0].qpos[frames]).write(path)
+        return
     if suffix == ".png":
         with atomic_path(path) as scratch:
             film_strip(scenes, framing).save(scratch)

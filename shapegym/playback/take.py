@@ -1,20 +1,29 @@
 """A take is one body's movement, recorded so that it can be shown."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil, sqrt
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
 
+import avatar
 from avatar.motion import Motion
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.model import build_body
+from shapegym.body.motion import as_motion
 from shapegym.body.shape import BodyShape
 from shapegym.evaluation.imitation import imitate
 from shapegym.evaluation.rollout import PolicyLike, finish_episodes, resolve_policy, start_episodes
 from shapegym.sim.cpu import Rows
 from shapegym.sim.scene import Figure
+
+if TYPE_CHECKING:
+    from avatar.runtime.character import Character
+    from avatar.runtime.skin import Skin
 
 _MOST_ABREAST = 7
 
@@ -26,12 +35,36 @@ class Take:
     goal: np.ndarray | None = None  # (3,)
     reached: np.ndarray | None = None  # (T,) whether the goal condition held
     outcome: str = ""
+    skin: "Skin | None" = None  # drawn in place of the mannequin
+    character: "Character | None" = None  # the rig that `skin` came from
+
+    def dressed(self, character: "Character | None" = None) -> "Take":
+        """The same take in the body's own skin, or in a rigged character's."""
+        from shapegym.body.skin import body_skin, character_skin
+
+        skin = body_skin(self.shape) if character is None else character_skin(character, self.shape)
+        return replace(self, skin=skin, character=character)
+
+    def motion(self) -> Motion:
+        """The movement on the avatar's skeleton, with this body's proportions."""
+        return as_motion(self.shape, self.qpos)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the motion (.bvh, .npz), or the skin or character performing it (.glb)."""
+        if Path(path).suffix.lower() != ".glb":
+            avatar.write_motion(self.motion(), path)
+        elif self.character is not None:
+            avatar.write_animation(self.character, self.character.retarget(self.motion()), path)
+        else:
+            from shapegym.body.skin import FINE, body_skin
+
+            avatar.write_animation(body_skin(self.shape, FINE), self.motion(), path)
 
     def figure(self, frame: int, colour: int = 0) -> Figure:
         """The body at `frame`, or as it ended."""
         frame = min(frame, len(self.qpos) - 1)
         reached = self.reached is not None and bool(self.reached[frame])
-        return Figure(self.shape, self.qpos[frame], self.goal, reached, colour)
+        return Figure(self.shape, self.qpos[frame], self.goal, reached, colour, self.skin)
 
     def moved(self, turn: float, x: float = 0.0, y: float = 0.0) -> "Take":
         """The same take, turned by `turn` radians about the vertical through the origin and then shifted."""

@@ -21,16 +21,27 @@ class Display:
         if not all(isinstance(side, int | np.integer) and 16 <= side <= LARGEST_SIDE for side in (width, height)):
             raise ValueError(f"A picture's sides must be 16 to {LARGEST_SIDE} pixels, not {width!r} x {height!r}")
         self.view = view or View()
-        self._stage, self._viewport = Stage(width, height), mujoco.MjrRect(0, 0, width, height)
+        self._viewport = mujoco.MjrRect(0, 0, width, height)
         self._window = Window(width, height, True, self.view.orbit, self.view.scroll) if mode == "human" else None
         self._gl = self._window or offscreen_context(width, height)
-        # A context is current only while it is used: two from different back ends cannot both be.
-        with self._gl.as_current():
-            self._context = mujoco.MjrContext(self._stage.model, mujoco.mjtFontScale.mjFONTSCALE_50)
-            if not self._window:
-                mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self._stage: Stage | None = None
+        self._contexts: list[mujoco.MjrContext] = []  # the stage's, once there is one
         # Left to the garbage collector, MuJoCo would free its objects in whichever context was current.
-        self._release = weakref.finalize(self, _release, self._gl, self._context)
+        self._release = weakref.finalize(self, _release, self._gl, self._contexts)
+
+    def _staged(self, figures: Sequence[Figure]) -> Stage:
+        """A stage that holds the figures' skins."""
+        skins = tuple(figure.skin for figure in figures if figure.skin is not None)
+        if self._stage is None or self._stage.skins != skins:
+            self._stage = Stage(self._viewport.width, self._viewport.height, skins)
+            # A context is current only while it is used: two from different back ends cannot both be.
+            with self._gl.as_current():
+                while self._contexts:
+                    self._contexts.pop().free()
+                self._contexts.append(mujoco.MjrContext(self._stage.model, mujoco.mjtFontScale.mjFONTSCALE_50))
+                if not self._window:
+                    mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._contexts[0])
+        return self._stage
 
     @property
     def is_open(self) -> bool:
@@ -50,13 +61,14 @@ class Display:
                 return None
             raise ValueError("This display is closed")
         viewport = self._window.viewport if self._window else self._viewport
-        self._stage.set(figures, self.view, max(viewport.width, 1) / max(viewport.height, 1))
-        self._context.shadowClip = self._stage.shadow_radius
+        stage, context = self._staged(figures), self._contexts[0]
+        stage.set(figures, self.view, max(viewport.width, 1) / max(viewport.height, 1))
+        context.shadowClip = stage.shadow_radius
         with self._gl.as_current():
-            mujoco.mjr_render(viewport, self._stage.scene, self._context)
+            mujoco.mjr_render(viewport, stage.scene, context)
             if not self._window:
                 pixels = np.empty((viewport.height, viewport.width, 3), np.uint8)
-                mujoco.mjr_readPixels(pixels, None, viewport, self._context)
+                mujoco.mjr_readPixels(pixels, None, viewport, context)
                 return pixels[::-1].copy()
             dismissed = not self._window.present()
         if dismissed:
@@ -67,7 +79,8 @@ class Display:
         self._release()
 
 
-def _release(gl: Any, context: mujoco.MjrContext) -> None:
+def _release(gl: Any, contexts: list[mujoco.MjrContext]) -> None:
     with gl.as_current():
-        context.free()
+        for context in contexts:
+            context.free()
     gl.free()

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import count
+from typing import TYPE_CHECKING, Any
 
 import mujoco
 import numpy as np
@@ -10,6 +11,10 @@ import numpy as np
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
 from shapegym.sim.mannequin import mannequin
+from shapegym.sim.skins import Skins
+
+if TYPE_CHECKING:
+    from avatar.runtime.skin import Skin
 
 MOST_FIGURES = 64
 _FIELD_OF_VIEW = 30.0  # degrees, vertically
@@ -52,6 +57,7 @@ class Figure:
     goal: np.ndarray | None = None  # (3,)
     reached: bool = False
     colour: int = 0
+    skin: "Skin | None" = None  # from `body_skin` or `character_skin`, in place of the mannequin
 
 
 @dataclass
@@ -71,10 +77,12 @@ class View:
 
 
 class Stage:
-    """Fills `scene`. Figures are added as primitives, so a new body costs neither a compilation nor an upload."""
+    """Fills `scene`. A mannequin is primitives, so a new one costs no upload; the figures' `skins` are fixed."""
 
-    def __init__(self, width: int, height: int) -> None:
-        self.model = mujoco.MjModel.from_xml_string(_STAGE.format(width=width, height=height))
+    def __init__(self, width: int, height: int, skins: Sequence["Skin"] = ()) -> None:
+        spec = mujoco.MjSpec.from_string(_STAGE.format(width=width, height=height))
+        self.skins, self._skins = tuple(skins), Skins(spec, skins)
+        self.model = spec.compile()
         self.scene = mujoco.MjvScene(self.model, 100 * MOST_FIGURES)
         self.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         self.shadow_radius = 1.0
@@ -93,11 +101,16 @@ class Stage:
         mujoco.mjv_updateScene(
             self.model, self._data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self.scene
         )
-        self.scene.geoms[0].category = mujoco.mjtCatBit.mjCAT_DECOR  # or the floor would shadow itself in specks
+        floor = self.scene.geoms[len(self.skins)]
+        floor.category = mujoco.mjtCatBit.mjCAT_DECOR  # or it would shadow itself in specks
+        slots = count()
         for figure, (centre, positions, rotations) in zip(figures, posed, strict=True):
             parts, paints = mannequin(figure.shape), (_SUITS[figure.colour % len(_SUITS)], _JOINTS, _SHELL)
-            for kind, paint, *placed in zip(parts.kinds, parts.paints, parts.sizes, positions, rotations, strict=True):
-                self._add(kind, (*paints[paint], 1.0), *placed)
+            if figure.skin is not None:
+                self._skins.show(self.scene, next(slots), figure.shape, figure.qpos, paints[0])
+            else:
+                for kind, paint, *at in zip(parts.kinds, parts.paints, parts.sizes, positions, rotations, strict=True):
+                    self._add(kind, (*paints[paint], 1.0), *at)
             if figure.goal is not None:
                 self._add_goal(figure.goal, centre, _REACHED if figure.reached else _GOAL)
 

@@ -1,0 +1,141 @@
+"""Skins for simulated bodies. `body_pose` poses every one of them."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+
+from avatar.runtime.character import Character
+from avatar.runtime.contract import SKELETON_SIZE, SURFACE_SIZE
+from avatar.runtime.encoding import least_squares
+from avatar.runtime.model import Avatar
+from avatar.runtime.skin import Skin, bind
+from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, NUM_JOINTS, forward_kinematics, rotate, unit
+from shapegym.body import geometry
+from shapegym.body.anatomy import SIDES
+from shapegym.body.avatars import avatar_of, shipped_avatar
+from shapegym.body.motion import body_joints, foot_scale
+from shapegym.body.shape import BodyShape
+
+#: Metres between a skin's vertices: enough for a whole body on a screen, and for a file that will be seen close up.
+DRAWN, FINE = 0.01, 0.006
+_HIPS, _SHOULDERS = ([JOINT_INDEX[f"{side}_{joint}"] for side in SIDES] for joint in ("hip", "shoulder"))
+_LOWERED, _APART = 0.8, 0.15  # radians from the T-pose at which the arms and the legs are meshed
+_LEAN_TRUNK, _LEAN_LIMBS = 0.93, 0.86  # the base body's girths over the average avatar's
+_NUDGE = 1e-4
+_MATCHED = (
+    *pairwise(("left_ankle", "left_knee", "left_hip", "left_shoulder", "left_elbow", "left_wrist")),
+    ("left_shoulder", "right_shoulder"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Painted(Skin):
+    colours: np.ndarray  #: (V, 3) sRGB from 0 to 255.
+
+
+@lru_cache(maxsize=4)
+def _avatar_skin(model: Avatar, code: bytes, spacing: float) -> Skin:
+    """Meshed in an A-pose and skinned back to the T-pose, so that shoulders stay round and thighs do not fuse."""
+    shape, pose = np.frombuffer(code, np.float32), np.zeros((NUM_JOINTS, 3))
+    pose[_SHOULDERS, 2] = -_LOWERED, _LOWERED
+    pose[_HIPS, 2] = _APART, -_APART
+    surface = model.mesh(shape, pose, spacing=spacing)
+    skin = bind(surface, model.parts(surface.vertices, shape, pose), model.joints(shape))
+    positions, rotations = forward_kinematics(skin.joints, pose)
+    turns = np.einsum("vk,vkij->vij", skin.weights, rotations[skin.bones])
+    shifts = np.einsum("vk,vki->vi", skin.weights, (positions - rotate(rotations, skin.joints))[skin.bones])
+    vertices, normals = np.linalg.solve(turns, np.stack([skin.vertices - shifts, skin.normals], axis=2)).T.mT
+    return replace(skin, vertices=vertices, normals=normals)
+
+
+@lru_cache(maxsize=64)
+def body_skin(shape: BodyShape, spacing: float = DRAWN) -> Skin:
+    """The skin of the avatar that `shape` came from, bound to `body_joints`. A scaled body gets the average one's."""
+    model, code = avatar_of(shape)
+    skin = _avatar_skin(model, code.tobytes(), spacing)
+    vertices, *nudged = _grown(skin.vertices + _NUDGE * np.eye(4, 3, -1)[:, None], skin, shape)
+    x, y, z = nudged - vertices
+    normals = unit(rotate(np.stack([np.cross(y, z), np.cross(z, x), np.cross(x, y)], axis=2), skin.normals))
+    return replace(
+        skin, vertices=vertices.astype(np.float32), normals=normals.astype(np.float32), joints=body_joints(shape)
+    )
+
+
+def _grown(points: np.ndarray, skin: Skin, shape: BodyShape) -> np.ndarray:
+    """A smooth warp of `points` (..., 3) that takes the joints of `skin` to the body's, and its girths with them."""
+    old, new = (
+        {name.removeprefix("left_"): place for name, place in zip(JOINT_NAMES, joints, strict=True)}
+        for joints in (skin.joints, body_joints(shape))
+    )
+    legs, arms, trunk = (
+        (1.0, 1.0, 1.0) if shape.physique else (_LEAN_LIMBS * shape.legs, _LEAN_LIMBS * shape.arms, _LEAN_TRUNK)
+    )
+    floor = skin.vertices[:, 1].min()
+    for at, sole in ((old, floor), (new, -geometry.hip_height(shape))):
+        at["sole"], at["thigh"] = np.array([at["ankle"][0], sole, at["ankle"][2]]), (at["hip"] + at["knee"]) / 2
+        at["waist"] = (0.6 * at["hip"] + 0.4 * at["neck"]) * (0, 1, 1)
+        at["crown"], at["biceps"] = at["neck"] + (0, 0.3, 0), (at["shoulder"] + at["elbow"]) / 2
+        at["breastbone"], at["fingers"] = at["shoulder"] * (0, 1, 1), 2.5 * at["hand"] - 1.5 * at["wrist"]
+
+    def chain(folded: np.ndarray, axis: int, girths: dict[str, float]) -> np.ndarray:
+        """Each slice across `axis` follows the line through the named places, and swells about it."""
+        before, after = (np.array([at[name] for name in girths]) for at in (old, new))
+        along = folded[..., axis].clip(before[0, axis], before[-1, axis])
+        spline = PchipInterpolator(before[:, axis], np.column_stack([before, after, list(girths.values())]))
+        start, end, girth = np.split(spline(along), [3, 6], axis=-1)
+        start[..., axis], end[..., axis] = along, np.interp(along, before[:, axis], after[:, axis])
+        moved = end + girth * (folded - start)
+        if axis == 1:  # the middle of the body stays there, however far apart the hips move
+            moved[..., 0] -= (end - girth * start)[..., 0] * np.exp(-((folded[..., 0] / 0.03) ** 2))
+        return moved
+
+    folded, foot = np.concatenate([np.abs(points[..., :1]), points[..., 1:]], axis=-1), foot_scale(shape)
+    hip = (0.5 * legs + 0.5 * trunk) if legs > trunk else (0.3 * legs + 0.7 * trunk)
+    girths = {"sole": foot, "ankle": foot, "knee": legs, "thigh": legs, "hip": hip, "waist": (trunk * hip**0.3)}
+    upright = chain(folded, 1, girths | {"neck": 1.0, "crown": 1.0})
+    girths = {"breastbone": trunk, "shoulder": (arms + trunk) / 2, "biceps": arms, "elbow": arms, "wrist": arms}
+    outwards = chain(folded, 0, girths | {"fingers": arms})
+    width, height, _ = old["shoulder"]
+    share = _ease(folded[..., :1] / width, 0.3, 1.1) * _ease(folded[..., 1:2] - height, -0.24, -0.06)
+    share = np.maximum(share, _ease(folded[..., :1] - width, 0.02, 0.1) * _ease(folded[..., 1:2] - height, -0.2, -0.1))
+    warped = upright + share * (outwards - upright)
+    warped[..., 0] *= np.where(points[..., 0] < 0, -1, 1)
+    return warped
+
+
+def _ease(values: np.ndarray, start: float, end: float) -> np.ndarray:
+    share = ((values - start) / (end - start)).clip(0, 1)
+    return share**2 * (3 - 2 * share)
+
+
+def character_shape(character: Character) -> BodyShape:
+    """The avatar body whose limbs and trunk are as long as a rigged character's, as nearly as a person's can be."""
+    model = shipped_avatar()
+
+    def lengths(joints: np.ndarray) -> np.ndarray:
+        return np.array([np.linalg.norm(joints[JOINT_INDEX[a]] - joints[JOINT_INDEX[b]]) for a, b in _MATCHED])
+
+    wanted, average = lengths(character.joints), lengths(model.joints())
+    size = wanted.sum() / average.sum()
+    wanted *= np.clip(size, 0.88, 1.12) / size  # a giant or a doll is simulated at a person's size
+
+    def misfit(code: np.ndarray) -> np.ndarray:
+        return np.append((lengths(model.decode_skeletons(code[None])[0]) - wanted) / 0.01, code)
+
+    code = least_squares(misfit, np.zeros(SKELETON_SIZE), 4).clip(-3, 3)
+    return BodyShape.from_avatar(model, np.pad(code, (0, SURFACE_SIZE)))
+
+
+@lru_cache(maxsize=64)
+def character_skin(character: Character, shape: BodyShape) -> Painted:
+    """A rigged character with its own proportions and colours, at the size that puts its hips at the body's."""
+    hips = character.joints[_HIPS].mean(axis=0)
+    scale = geometry.hip_height(shape) / (hips[1] - character.vertices[:, 1].min())
+    vertices, joints = ((character.vertices - hips) * scale).astype(np.float32), (character.joints - hips) * scale
+    joints[0] = 0
+    return Painted(
+        vertices, character.normals, character.faces, joints, character.bones, character.weights, character.colours
+    )
