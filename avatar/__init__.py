@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from avatar.fitting.fit import fit
     from avatar.fitting.result import Fit, load_fit
     from avatar.fitting.scans import read_scan
+    from avatar.fitting.track import Track, track
     from avatar.networks.model import load_torch
     from avatar.runtime.character import read_character
     from avatar.runtime.gltf import write_animation
@@ -24,6 +25,8 @@ _LAZY = {
     "read_character": "runtime.character",
     "write_animation": "runtime.gltf",
     "fit": "fitting.fit",
+    "track": "fitting.track",
+    "Track": "fitting.track",
     "Fit": "fitting.result",
     "load_fit": "fitting.result",
     "read_scan": "fitting.scans",
@@ -39,6 +42,7 @@ __all__ = [
     "Avatar",
     "Fit",
     "Motion",
+    "Track",
     "fit",
     "from_smpl",
     "load",
@@ -50,6 +54,7 @@ __all__ = [
     "scene_collision",
     "self_intersection",
     "to_smpl",
+    "track",
     "write_animation",
     "write_motion",
 ]

@@ -7,6 +7,8 @@ from avatar.commands import dispatch
 COMMANDS = {
     "mesh": "write a body as OBJ, PLY, STL, GLB or PNG",
     "animate": "write a body performing a motion as a skinned GLB",
+    "fit": "find the shape, pose and placement of the person in a point cloud or mesh",
+    "track": "follow a person through a folder of point clouds, and write the motion",
     "view": "shape, animate, slice and export a body in a browser",
     "train": "train an avatar on Anny's bodies or on your own SMPL model",
     "evaluate": "score an avatar, or any distance or occupancy function, on unseen bodies",

@@ -1,0 +1,67 @@
+"""avatar track: one shape and a motion from a folder of scans."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import tyro
+
+from avatar.cli.body import check_output
+from avatar.cli.scan import ScanOptions, describe_frame
+from avatar.fitting.track import scan_files, track
+from avatar.motion import write_motion
+from avatar.runtime.character import read_character
+from avatar.runtime.gltf import write_animation
+
+
+@dataclass(frozen=True)
+class TrackCommand:
+    """Follow the person in a sequence of point clouds, and write their motion."""
+
+    folder: tyro.conf.Positional[Path]
+    """Holds one scan a frame, numbered in order: PLY, OBJ, GLB, STL, XYZ or NPY."""
+    output: Annotated[tuple[Path, ...], tyro.conf.arg(aliases=["-o"])] = ()
+    """Files to write: the motion as .bvh or .npz, the moving body as .glb, its shape as a .json fit.
+    By default the folder's name with .bvh, or with .glb for a character, in the current folder."""
+    fps: float = 30.0
+    """The rate at which the frames were recorded."""
+    smoothing: float = 1.0
+    """How strongly acceleration is resisted. 0 fits each frame by itself."""
+    character: Path | None = None
+    """Your own rigged GLB, to perform the motion in the .glb output."""
+    known: tyro.conf.OmitArgPrefixes[ScanOptions] = field(default_factory=ScanOptions)
+
+
+def main(args: Sequence[str], prog: str) -> None:
+    settings = tyro.cli(TrackCommand, args=args, prog=prog)
+    files = scan_files(settings.folder)
+    outputs = settings.output or (Path(settings.folder.resolve().name + (".glb" if settings.character else ".bvh")),)
+    for output in outputs:
+        check_output(
+            output, (".bvh", ".npz", ".glb", ".json"), [*files, settings.character, *settings.known.body.files]
+        )
+    if settings.character and not any(output.suffix.lower() == ".glb" for output in outputs):
+        raise ValueError("--character is written as a GLB, so one output's name must end in .glb")
+    character = None if settings.character is None else read_character(settings.character)
+    model, known = settings.known.build()
+    result = track(files, fps=settings.fps, model=model, smoothing=settings.smoothing, progress=True, **known)
+    print(
+        f"{settings.folder}: {len(files):,} frames, {result.motion.duration:.1f} s, {describe_frame(result.transform)}"
+    )
+    print(f"mean distance {1000 * np.nanmean(result.residuals):.1f} mm")
+    if result.dropped:
+        print(f"dropped {result.dropped:,} rows that are not finite")
+    if len(lost := np.flatnonzero(result.lost)):
+        names = ", ".join(files[index].name for index in lost[:5]) + ", ..." * (len(lost) > 5)
+        print(f"no person was found in {len(lost):,} frames, which are filled in from those around them: {names}")
+    for output in outputs:
+        if output.suffix.lower() == ".json":
+            result.fit().save(output)
+        elif output.suffix.lower() == ".glb":
+            skin = character or model.skin(result.shape)
+            write_animation(skin, skin.retarget(result.motion), output)
+        else:
+            write_motion(result.motion, output)
+        print(f"wrote {output}")

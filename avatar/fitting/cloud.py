@@ -1,0 +1,75 @@
+"""A person's points made ready for fitting: thinned evenly, with the side from which they were seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from avatar.fitting.proxy import farthest_points
+
+SKIN_AREA = 1.8  # m^2, of an average adult
+POOL = 6000
+_NEIGHBOURS = 8
+_SKETCH = 192
+_DIRECTIONS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """In metres, near the origin, so that single precision is enough."""
+
+    points: np.ndarray  # (N, 3) float32; any first few of them are about uniform over the surface
+    sketch: np.ndarray  # (_SKETCH, 3) of them, evenly spaced
+    view: np.ndarray | None  # (3,) towards the camera, if the scan shows only one side
+
+    def gap(self, count: int) -> float:
+        """How far from the first `count` points a piece of scanned skin may well be."""
+        area = SKIN_AREA if self.view is None else 0.45 * SKIN_AREA
+        return float(np.sqrt(2 * area / (np.pi * min(count, len(self.points)))))
+
+
+def neighbour_distances(points: np.ndarray) -> np.ndarray:
+    """(N,) the radius that holds each point's eight nearest neighbours."""
+    return KDTree(points).query(points, [_NEIGHBOURS + 1])[0][:, 0]
+
+
+def make_cloud(points: np.ndarray, view: np.ndarray | None) -> Cloud:
+    """`points` (N, 3) are in random order. Dense regions, like a mesh's face and fingers, go to the back."""
+    points = points[:POOL].astype(np.float32)
+    areas = np.square(neighbour_distances(points)) + 1e-10
+    areas = np.minimum(areas, np.quantile(areas, 0.9))
+    points = points[np.argsort(np.random.default_rng(0).exponential(size=len(points)) / areas)]
+    return Cloud(points, points[farthest_points(points[:1000], _SKETCH)], view)
+
+
+def spread_directions(count: int) -> np.ndarray:
+    """(count, 3) unit vectors spread evenly over the upper half of the sphere."""
+    heights, angles = (np.arange(count) + 0.5) / count, np.arange(count) * np.pi * (3 - np.sqrt(5))
+    radii = np.sqrt(1 - heights**2)
+    return np.column_stack([radii * np.cos(angles), heights, radii * np.sin(angles)])
+
+
+def find_view(points: np.ndarray) -> np.ndarray | None:
+    """The direction of the camera that saw `points` (N, 3), or None if they cover the body all round.
+
+    Seen from its camera, a depth scan has one layer: points that are neighbours in the picture are near in depth.
+    """
+    points = points[:600] - points[:600].mean(axis=0)
+    offsets = points[:200, None] - points
+    squared = np.vecdot(offsets, offsets)
+    np.fill_diagonal(squared, np.inf)
+    directions, layered = spread_directions(_DIRECTIONS).astype(np.float32), []
+    for direction in directions:
+        depths = points @ direction
+        apart = np.square(depths[:200, None] - depths)
+        nearest = (squared - apart).argmin(axis=1)
+        layered.append(np.mean(apart[np.arange(len(apart)), nearest].clip(0.03**2, 0.06**2) ** 0.5) / 0.03 - 1)
+    if min(layered) > 0.17:
+        return None
+    best = directions[np.argsort(layered)[:3]]
+    axis = np.linalg.svd(best)[2][0]
+    # Skin is mostly convex, so it bulges towards the camera from the middle of its neighbourhood.
+    near = points[KDTree(points).query(points, 20)[1]]
+    centred = near - near.mean(axis=1, keepdims=True)
+    normals = np.linalg.eigh(centred.mT @ centred)[1][..., 0]
+    return axis * np.copysign(1, (normals @ axis * np.vecdot(centred[:, 0], normals)).sum()).astype(np.float32)

@@ -1,0 +1,139 @@
+"""Shape, pose and placement from one unlabelled scan."""
+
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from avatar.fitting.cloud import find_view, make_cloud
+from avatar.fitting.clutter import FEWEST, PERSON, Candidate, candidates, distinct, length
+from avatar.fitting.frames import carried, check_frame, find_floor, find_up, frame_transform, in_metres
+from avatar.fitting.priors import pose_prior
+from avatar.fitting.proxy import PLACED, fixed_proxy, shaped_proxy
+from avatar.fitting.refine import ShapeMap, refine
+from avatar.fitting.result import Fit
+from avatar.fitting.scans import Scan, ScanLike, read_scan
+from avatar.fitting.search import Searcher
+from avatar.fitting.solver import Problem
+from avatar.fitting.verdict import Verdict, judge
+from avatar.runtime.contract import SHAPE_SIZE
+from avatar.runtime.inputs import checked
+from avatar.runtime.model import Avatar, load
+from avatar.skeleton import NUM_JOINTS
+
+_REFINED = 3000  # points
+
+shipped = cache(load)
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """A body fitted to a candidate, in the candidate's frame."""
+
+    candidate: Candidate
+    shape: np.ndarray
+    placement: np.ndarray  # (75,)
+    view: np.ndarray | None
+    verdict: Verdict
+
+
+def fit(
+    scan: ScanLike,
+    *,
+    model: Avatar | None = None,
+    start: Fit | None = None,
+    shape: ArrayLike | None = None,
+    unit: float | None = None,
+    up: str | None = None,
+) -> Fit:
+    """Fit the avatar to the one person in `scan`: points (N, 3), a trimesh geometry, or a file that `read_scan` reads.
+
+    model: an avatar other than the shipped one.
+    start: an earlier fit in the same frame, whose unit and up axis are kept and whose body is tried first.
+    shape: (96,) the person's shape, if it is known. It is kept as it is.
+    unit: metres in one of the scan's units. By default 1, 0.01 or 0.001, whichever gives a person's size.
+    up: the scan's up axis, such as "Z" or "-Y". It decides only the result's frame: any orientation is fitted.
+
+    A scan that shows no person gives a result whose `success` is false. A file that cannot be read raises ValueError.
+    """
+    upward = check_frame(unit, up)
+    known = None if shape is None else checked("shape", shape, SHAPE_SIZE)
+    if start is not None and not start.success:
+        raise ValueError(f"start is a failed fit: {start.reason}")
+    model, sample = model or shipped(), read_scan(scan)
+    found = find_person(model, sample, known, unit or (start.unit if start else None), start)
+    if isinstance(found, str):
+        return _failure(sample, found)
+    figures = {"residual": found.verdict.residual, "inliers": found.verdict.inliers}
+    if found.verdict.objection:
+        return replace(_failure(sample, found.verdict.objection), **figures)
+
+    joints = model.joints(found.shape, found.placement[3:].reshape(-1, 3), found.placement[:3])[None]
+    if start is not None and upward is None and unit is None:
+        transform = start.transform
+    else:
+        upward = find_up(joints, find_floor(joints, found.candidate.planes)) if upward is None else upward
+        transform = frame_transform(upward, found.candidate.unit)
+    placement = carried(found.placement[None], np.linalg.inv(in_metres(transform)))[0]
+    body = found.shape.astype(np.float32), placement[3:].reshape(-1, 3), placement[:3]
+    return Fit(*body, transform, points=sample.total, dropped=sample.dropped, **figures)
+
+
+def _failure(scan: Scan, reason: str) -> Fit:
+    body = (np.full(size, np.nan) for size in (SHAPE_SIZE, (NUM_JOINTS, 3), 3))
+    return Fit(*body, np.eye(4), False, np.inf, 0.0, scan.total, scan.dropped, reason)  # type: ignore[call-arg]
+
+
+def searcher(model: Avatar, shape: np.ndarray | None) -> Searcher:
+    """For one `shape`, or for any. Measuring the avatar takes about a second, so the last few are kept."""
+    return _searcher(model, None if shape is None else tuple(shape))
+
+
+@lru_cache(maxsize=4)
+def _searcher(model: Avatar, shape: tuple[float, ...] | None) -> Searcher:
+    return Searcher(shaped_proxy(model) if shape is None else fixed_proxy(model, np.array(shape)), pose_prior(model))
+
+
+def find_person(
+    model: Avatar, scan: Scan, shape: np.ndarray | None, unit: float | None, start: Fit | None = None
+) -> Found | str:
+    """The first candidate in `scan` that is a person, or else the nearest miss, or else why there is no candidate."""
+    points = distinct(scan.points)
+    if len(points) < FEWEST:
+        return f"a fit needs at least {FEWEST} different points, and the scan has {len(points)}"
+    hint = None
+    if start is not None:
+        placement = np.append(checked("translation", start.translation, 3), checked("pose", start.pose, NUM_JOINTS, 3))
+        hint = carried(placement[None], in_metres(start.transform))[0], checked("shape", start.shape, SHAPE_SIZE)
+    misses = []
+    for candidate in candidates(points, unit, None if hint is None else hint[0][:3]):
+        found = _fit_candidate(model, candidate, shape, hint)
+        if not found.verdict.objection:
+            return found
+        misses.append(found)
+    if misses:
+        return max(misses, key=lambda miss: miss.verdict.inliers)
+    reading = f"with a unit of {unit:g} m" if unit else "in metres, centimetres or millimetres (or give its unit)"
+    return (
+        f"the scan is {length(points):.3g} units long, and apart from flat surfaces and stray points holds nothing "
+        f"of a person's size, {PERSON[0]} to {PERSON[1]} m, {reading}"
+    )
+
+
+def _fit_candidate(
+    model: Avatar, candidate: Candidate, known: np.ndarray | None, hint: tuple[np.ndarray, np.ndarray] | None
+) -> Found:
+    search, centre = searcher(model, known), np.pad(candidate.points.mean(axis=0), (0, PLACED - 3))
+    mapping, cloud = ShapeMap(model, search.proxy), make_cloud(candidate.points - centre[:3], None)
+    cloud, start = replace(cloud, view=find_view(cloud.points)), None
+    if hint is not None:
+        start = np.append(hint[0] - centre, mapping.coefficients(hint[1])[0] if known is None else [])[None]
+    state = search.search(cloud, start)
+    problem = Problem(search.proxy, search.prior, cloud, _REFINED)
+    state = problem.settle(state, (0.01,) * 3)[0]
+    shape = mapping.shape(state[PLACED:]) if known is None else known
+    (placement,), shape = refine(model, [problem], state[None, :PLACED], shape, 15)
+    state = np.append(placement, mapping.coefficients(shape)[0] if known is None else [])
+    distances = model.sdf(cloud.points[:_REFINED], shape, placement[3:].reshape(-1, 3), placement[:3])
+    return Found(candidate, shape, placement + centre, cloud.view, judge(problem, state, distances))

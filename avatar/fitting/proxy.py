@@ -1,0 +1,198 @@
+"""A stand-in for the field that poses in microseconds and has analytic derivatives: skinned points, linear in shape.
+
+It is measured from the avatar itself, so it serves any exported or personal avatar.
+
+A *state* is one row of numbers: the pelvis's position (3), the pose (72), then the proxy's shape coefficients, which
+are standard normal. Functions take a batch of states.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from avatar.runtime.contract import SHAPE_SIZE, SKELETON_SIZE, SURFACE_SIZE
+from avatar.runtime.model import Avatar
+from avatar.skeleton import NUM_JOINTS, PARENTS, forward_kinematics, unit
+
+POINTS = 2048
+ROOT, JOINTS, PLACED = slice(3, 6), slice(6, 75), 75  # of a state; its coefficients start at PLACED
+BONE_MODES = 24  # principal components of VJointer's skeletons
+_PROBES = 40  # skeletons on which the surface's dependence on them is measured
+
+#: (24, 24): whether the row's joint is the column's, or hangs from it.
+BELOW = np.linalg.inv(np.eye(NUM_JOINTS) - np.eye(NUM_JOINTS + 1)[list(PARENTS), :-1]).round().astype(np.float32)
+#: The joint at the far end of each joint's bone, or itself at an extremity.
+_TIPS = [{0: 3}.get(joint, PARENTS.index(joint) if joint in PARENTS else joint) for joint in range(NUM_JOINTS)]
+
+
+class Posed(NamedTuple):
+    points: np.ndarray  # (B, V, 3)
+    normals: np.ndarray  # (B, V, 3)
+    turns: np.ndarray  # (B, V, 3, 3) each point's blended rotation
+    joints: np.ndarray  # (B, 24, 3)
+    rotations: np.ndarray  # (B, 24, 3, 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Proxy:
+    """T-posed surface points, ordered so that any first few of them cover the body evenly."""
+
+    points: np.ndarray  # (V, 3)
+    normals: np.ndarray  # (V, 3)
+    weights: np.ndarray  # (V, 24)
+    joints: np.ndarray  # (24, 3)
+    point_modes: np.ndarray  # (K, V, 3)
+    joint_modes: np.ndarray  # (K, 24, 3)
+    modes: np.ndarray  # (K,) each one's place among the BONE_MODES skeleton modes followed by the surface code
+
+    @property
+    def size(self) -> int:
+        """The length of a state."""
+        return PLACED + len(self.modes)
+
+    @cached_property
+    def _moved_by(self) -> np.ndarray:
+        """(V, 75): how much of each point the placement's numbers move."""
+        return np.hstack([np.ones((len(self.points), 3), np.float32), (self.weights @ BELOW).repeat(3, axis=1)])
+
+    @cached_property
+    def _modes_by_point(self) -> np.ndarray:
+        return np.ascontiguousarray(self.point_modes.transpose(1, 2, 0))
+
+    def coarser(self, points: int, modes: int | None = None) -> "Proxy":
+        """The first so many points and modes."""
+        return replace(
+            self,
+            **{name: getattr(self, name)[:points] for name in ("points", "normals", "weights")},
+            point_modes=np.ascontiguousarray(self.point_modes[:modes, :points]),
+            joint_modes=self.joint_modes[:modes],
+            modes=self.modes[:modes],
+        )
+
+    def fitted(self, states: np.ndarray) -> np.ndarray:
+        """`states` of a coarser or finer proxy, cut or padded to this one's size."""
+        return np.pad(states[:, : self.size], [(0, 0), (0, max(0, self.size - states.shape[1]))])
+
+    def pose(self, states: np.ndarray) -> Posed:
+        count, coefficients = len(states), states[:, PLACED:].astype(np.float32)
+        rest = self.joints + np.tensordot(coefficients, self.joint_modes, 1)
+        joints, rotations = forward_kinematics(rest, states[:, 3:PLACED].reshape(count, -1, 3), states[:, :3])
+        joints, rotations = joints.astype(np.float32), rotations.astype(np.float32)
+        turns = (self.weights @ rotations.reshape(count, -1, 9)).reshape(count, -1, 3, 3)
+        shifts = self.weights @ (joints - _apply(rotations, rest))
+        points = _apply(turns, self.points + np.tensordot(coefficients, self.point_modes, 1)) + shifts
+        return Posed(points, _apply(turns, self.normals), turns, joints, rotations)
+
+    def slopes(
+        self, states: np.ndarray, posed: Posed, index: np.ndarray, at: np.ndarray, directions: np.ndarray
+    ) -> np.ndarray:
+        """(B, M, size): how far the skin of points `index` (B, M), taken to be `at` (B, M, 3), moves along
+        `directions` (B, M, 3) for each number of a step; see `moved`."""
+        count, modes = len(states), len(self.modes)
+        axes = posed.rotations @ _right_jacobians(states[:, 3:PLACED].reshape(count, -1, 3))
+        axes[:, 0] = np.eye(3)
+        twists = np.zeros((count, 6, PLACED), np.float32)
+        twists[:, 3:, :3] = np.eye(3)
+        both = np.concatenate([axes, _cross_matrices(posed.joints) @ axes], axis=2)
+        twists[:, :, 3:] = both.transpose(0, 2, 1, 3).reshape(count, 6, -1)
+        rows = np.empty((*index.shape, self.size), np.float32)
+        wrenches = np.concatenate([np.cross(at, directions), directions], axis=2, dtype=np.float32)
+        np.multiply(wrenches @ twists, self._moved_by[index], out=rows[..., :PLACED])
+        if modes:
+            # A bone's points shift by what its ancestors' bones grow, less the rest displacement that it turns itself.
+            own = self.joint_modes.transpose(1, 2, 0)
+            turned = (posed.rotations[:, list(PARENTS[1:])] - posed.rotations[:, 1:]) @ own[1:]
+            shifts = (BELOW[:, 1:] @ turned.reshape(count, NUM_JOINTS - 1, -1)).reshape(count, NUM_JOINTS, -1)
+            local = _apply(posed.turns[np.arange(count)[:, None], index].mT, wrenches[..., 3:])
+            carried = (self.weights[index] @ shifts).reshape(*index.shape, 3, modes)
+            rows[..., PLACED:] = np.einsum("bmx,bmxk->bmk", local, self._modes_by_point[index])
+            rows[..., PLACED:] += np.einsum("bmx,bmxk->bmk", wrenches[..., 3:], carried)
+        return rows
+
+
+def moved(states: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """`states` plus `steps`, except that the root turns about the world's axes, which has no singular heading."""
+    result = states + steps
+    result[:, ROOT] = (Rotation.from_rotvec(steps[:, ROOT]) * Rotation.from_rotvec(states[:, ROOT])).as_rotvec()
+    return result
+
+
+def _apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """`skeleton.rotate`, several times faster on long batches."""
+    result = np.empty(matrices.shape[:-1], np.float32)
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    for row in range(3):
+        result[..., row] = matrices[..., row, 0] * x + matrices[..., row, 1] * y + matrices[..., row, 2] * z
+    return result
+
+
+_GENERATORS = np.cross(np.eye(3)[:, None], np.eye(3)).mT.reshape(3, 9).astype(np.float32)
+
+
+def _cross_matrices(vectors: np.ndarray) -> np.ndarray:
+    return (vectors @ _GENERATORS).reshape(*vectors.shape, 3)
+
+
+def _right_jacobians(axis_angle: np.ndarray) -> np.ndarray:
+    """(..., 3, 3): from a change of `axis_angle` to the turn that it makes in the rotated frame."""
+    angle, cross = np.linalg.norm(axis_angle, axis=-1)[..., None, None] + 1e-4, _cross_matrices(axis_angle)
+    return np.eye(3) - (1 - np.cos(angle)) / angle**2 * cross + (angle - np.sin(angle)) / angle**3 * cross @ cross
+
+
+def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
+    """The indices of `count` of `points` (N, 3), each as far as can be from those before it."""
+    points = np.asarray(points, np.float32)
+    lifted = np.vstack([-2 * points.T, np.square(points).sum(axis=1), np.ones(len(points), np.float32)])
+    probes = np.column_stack([points, lifted[4], lifted[3]])
+    chosen, gaps = np.zeros(min(count, len(points)), int), np.full(len(points), np.inf, np.float32)
+    for place in range(1, len(chosen)):
+        chosen[place] = np.minimum(gaps, probes[chosen[place - 1]] @ lifted, out=gaps).argmax()
+    return chosen
+
+
+def fixed_proxy(model: Avatar, shape: np.ndarray) -> Proxy:
+    """The proxy of one body, with no modes."""
+    skin = model.skin(shape, spacing=0.012)
+    chosen = farthest_points(skin.vertices, POINTS)
+    weights = np.zeros((len(chosen), NUM_JOINTS), np.float32)
+    np.add.at(weights, (np.arange(len(chosen))[:, None], skin.bones[chosen]), skin.weights[chosen])
+    points, joints = skin.vertices[chosen], skin.joints.astype(np.float32)
+    no_modes = (np.zeros((0, *values.shape), np.float32) for values in (points, joints))
+    return Proxy(points, skin.normals[chosen], weights, joints, *no_modes, np.zeros(0, int))  # type: ignore[call-arg]
+
+
+def shaped_proxy(model: Avatar) -> Proxy:
+    """The proxy of every body, with its modes in order of how far they move the surface.
+
+    A mode carries the skin along with the bones, then moves it along its normal until it is on the field again.
+    """
+    average = np.zeros(SHAPE_SIZE, np.float32)
+    base = fixed_proxy(model, average)
+    codes = np.random.default_rng(0).standard_normal((1000, SKELETON_SIZE))
+    offsets = (model.decode_skeletons(codes) - base.joints).reshape(len(codes), -1)
+    left, spreads, axes = np.linalg.svd(offsets / np.sqrt(len(codes)), full_matrices=False)
+    bone_modes = ((spreads[:BONE_MODES, None] + 1e-6) * axes[:BONE_MODES]).reshape(BONE_MODES, NUM_JOINTS, 3)
+
+    bones = base.joints[_TIPS] - base.joints
+    along = np.vecdot(base.points[:, None] - base.joints, unit(bones)) / (np.linalg.norm(bones, axis=1) + 1e-9)
+    tipward = base.weights * along.clip(0, 1)
+    carriers = base.weights - tipward + tipward @ np.eye(NUM_JOINTS)[_TIPS]
+    start = model.sdf(base.points, average)
+
+    def growth(shape: np.ndarray) -> np.ndarray:
+        carried = carriers @ (model.decode_skeletons(shape[None, :SKELETON_SIZE])[0] - base.joints)
+        return start - model.sdf(base.points + carried, shape)
+
+    probes = np.pad(0.5 * codes[:_PROBES], [(0, 0), (0, SURFACE_SIZE)])
+    amounts = (model.decode_skeletons(probes[:, :SKELETON_SIZE]) - base.joints).reshape(_PROBES, -1)
+    amounts = amounts @ np.linalg.pinv(bone_modes.reshape(BONE_MODES, -1))
+    grown = np.linalg.solve(amounts.T @ amounts + 0.1 * np.eye(BONE_MODES), amounts.T @ [*map(growth, probes)])
+    grown = np.vstack([grown, [2 * growth(0.5 * shape) for shape in np.eye(SHAPE_SIZE)[SKELETON_SIZE:]]])
+    joint_modes = np.pad(bone_modes, [(0, SURFACE_SIZE), (0, 0), (0, 0)])
+    point_modes = carriers @ joint_modes + grown[..., None] * base.normals
+    order = np.argsort(-np.square(point_modes).sum(axis=(1, 2)))
+    point_modes, joint_modes = (values[order].astype(np.float32) for values in (point_modes, joint_modes))
+    return replace(base, point_modes=point_modes, joint_modes=joint_modes, modes=order)

@@ -1,0 +1,194 @@
+"""One shape and a smooth motion from a sequence of scans."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from tqdm import tqdm
+
+from avatar.fitting.cloud import Cloud
+from avatar.fitting.fit import Found, find_person, searcher, shipped
+from avatar.fitting.following import POINTS, Follower, Frame
+from avatar.fitting.frames import carried, check_frame, find_floor, find_up, frame_transform, in_metres
+from avatar.fitting.refine import refine
+from avatar.fitting.result import Fit
+from avatar.fitting.scans import SUFFIXES, ScanLike, read_scan
+from avatar.fitting.smoothing import smooth
+from avatar.fitting.solver import Problem
+from avatar.fitting.verdict import ON_BODY
+from avatar.motion import Motion
+from avatar.runtime.contract import SHAPE_SIZE
+from avatar.runtime.inputs import checked
+from avatar.runtime.model import Avatar
+from avatar.skeleton import NUM_JOINTS, forward_kinematics
+
+MAX_FRAMES = 100_000
+_SAMPLE = 30_000  # of each frame's points, before the floor and the rest of the room are removed
+_ATTEMPTS = 8  # frames in which the person is looked for at first
+_KEY_FRAMES = 12  # that decide the shape
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """A person's shape and movement, in the avatar's frame with the floor at y = 0."""
+
+    shape: np.ndarray  #: (96,)
+    motion: Motion  #: A frame for each scan, on this shape's own skeleton.
+    transform: np.ndarray  #: (4, 4) to the scans' frame and unit.
+    residuals: np.ndarray  #: (T,) each frame's mean distance in metres from its points to the body; NaN if it is lost.
+    dropped: int  #: How many rows of the scans were not finite.
+
+    def __repr__(self) -> str:
+        return f"Track({self.motion}, residual {1000 * np.nanmean(self.residuals):.1f} mm, {self.lost.sum()} lost)"
+
+    @property
+    def lost(self) -> np.ndarray:
+        """(T,) the frames in which no person was found. Their poses are filled in from the frames around them."""
+        return np.isnan(self.residuals)
+
+    def fit(self, frame: int | None = None) -> Fit:
+        """One frame, by default the best fitted, as a Fit to save or to start from."""
+        frame = int(np.nanargmin(self.residuals)) if frame is None else frame
+        body = self.shape, self.motion.poses[frame], self.motion.translations[frame]
+        if self.lost[frame]:
+            raise ValueError(f"no person was found in frame {frame}")
+        return Fit(*body, self.transform, residual=float(self.residuals[frame]))
+
+
+def scan_files(folder: str | os.PathLike[str]) -> list[Path]:
+    """The scans in `folder`, in the order of the numbers in their names: 2.ply comes before 10.ply."""
+    files = [path for path in Path(folder).iterdir() if path.suffix.lower() in SUFFIXES and path.name[0] != "."]
+    if not files:
+        raise ValueError(f"{folder} holds no scans ({', '.join(SUFFIXES)})")
+    if len(kinds := sorted({path.suffix.lower() for path in files})) > 1:
+        raise ValueError(f"{folder} mixes {' and '.join(kinds)} files; a sequence's frames must all be of one kind")
+    parts = {path: re.split(r"(\d+)", path.stem.lower()) for path in files}
+    if all(re.fullmatch(r"\d+\.\d+", path.stem) for path in files):  # timestamps, where 1.25 comes before 1.5
+        return sorted(files, key=lambda path: float(path.stem))
+    return sorted(files, key=lambda path: [int(part) if i % 2 else part for i, part in enumerate(parts[path])])
+
+
+def track(
+    scans: str | os.PathLike[str] | Sequence[ScanLike] | np.ndarray,
+    *,
+    fps: float = 30.0,
+    model: Avatar | None = None,
+    shape: ArrayLike | None = None,
+    unit: float | None = None,
+    up: str | None = None,
+    smoothing: float = 1.0,
+    progress: bool = False,
+) -> Track:
+    """Follow the one person in `scans`: a folder of files, or a sequence of what `fit` takes, all in one frame.
+
+    fps: the rate at which they were recorded.
+    smoothing: how strongly acceleration is resisted. 0 fits each frame by itself.
+    `model`, `shape`, `unit` and `up` are as for `fit`. Raises ValueError if no person is found.
+    """
+    upward = check_frame(unit, up)
+    if not 0 < fps <= 1000:
+        raise ValueError(f"fps must be above 0 and at most 1000, not {fps}")
+    if not 0 <= smoothing <= 100:
+        raise ValueError(f"smoothing must be between 0 and 100, not {smoothing}")
+    known = None if shape is None else checked("shape", shape, SHAPE_SIZE)
+    sources = scan_files(scans) if isinstance(scans, str | os.PathLike) else scans
+    if not 0 < len(sources) <= MAX_FRAMES:
+        raise ValueError(f"a sequence must have from 1 to {MAX_FRAMES:,} frames, not {len(sources):,}")
+    model = model or shipped()
+    first, found = _first_sighting(model, sources, known, unit)
+    frames, dropped = _follow(model, sources, first, found, progress)
+    seen = np.flatnonzero([frame is not None for frame in frames])
+    if not len(seen):
+        raise ValueError("a person was found, but could not be followed in any frame")
+    shape = _shared_shape(model, [frame for frame in frames if frame], found.shape) if known is None else known
+
+    # From here on, every frame is relative to one centre, and a lost frame starts as the nearest that was seen.
+    search = searcher(model, shape)
+    nearest = np.interp(np.arange(len(frames)), seen, np.arange(len(seen))).round().astype(int)
+    centre = next(frame.centre for frame in frames if frame)
+    placements = np.array([frame.placement for frame in frames if frame])[nearest] - centre
+    problems = [frame and Problem(search.proxy, search.prior, _shifted(frame, centre), POINTS) for frame in frames]
+    span = slice(seen[0], seen[-1] + 1)
+    for _ in tqdm(range(3), "smoothing", unit="pass", disable=None if progress else True, leave=False):
+        placements[span] = smooth(model, shape, problems[span], placements[span], fps, smoothing)
+    placements = placements[np.arange(len(frames)).clip(seen[0], seen[-1])]
+    residuals = np.array([_residual(model, shape, *pair) for pair in zip(problems, placements, strict=True)])
+    placements += centre
+
+    joints = forward_kinematics(
+        search.proxy.joints, placements[seen, 3:].reshape(-1, NUM_JOINTS, 3), placements[seen, :3]
+    )
+    floor = find_floor(joints[0], found.candidate.planes)
+    transform = frame_transform(find_up(joints[0], floor) if upward is None else upward, found.candidate.unit)
+    placements = carried(placements, np.linalg.inv(in_metres(transform)))
+    soles = [search.proxy.pose(placements[[frame]]).points[..., 1].min() for frame in seen[:: 1 + len(seen) // 200]]
+    level = float(np.quantile(soles, 0.25))
+    placements[:, 1] -= level
+    transform[:3, 3] = level * transform[:3, 1]
+    rest = search.proxy.joints - [0, search.proxy.points[:, 1].min(), 0]
+    poses = placements[:, 3:].reshape(-1, NUM_JOINTS, 3)
+    motion = Motion(poses, placements[:, :3], fps, rest, transform=np.linalg.inv(transform))
+    return Track(shape.astype(np.float32), motion, transform, residuals, dropped)
+
+
+def _first_sighting(
+    model: Avatar, sources: Sequence[ScanLike] | np.ndarray, shape: np.ndarray | None, unit: float | None
+) -> tuple[int, Found]:
+    reasons = []
+    for index in np.unique(np.linspace(0, len(sources) - 1, _ATTEMPTS).astype(int)):
+        found = find_person(model, read_scan(sources[index]), shape, unit)
+        if not isinstance(found, str) and not found.verdict.objection:
+            return int(index), found
+        reasons.append(found if isinstance(found, str) else found.verdict.objection)
+    raise ValueError(f"no person was found in {len(reasons)} frames across the sequence; in the first, {reasons[0]}")
+
+
+def _follow(
+    model: Avatar, sources: Sequence[ScanLike] | np.ndarray, first: int, found: Found, progress: bool
+) -> tuple[list[Frame | None], int]:
+    """Every frame, outwards from the `first`, and the count of dropped rows."""
+    frames: list[Frame | None] = [None] * len(sources)
+    dropped, search = 0, searcher(model, found.shape)
+    with tqdm(
+        desc="tracking", total=len(sources), unit="frame", disable=None if progress else True, leave=False
+    ) as bar:
+        for order in (range(first, len(sources)), range(first - 1, -1, -1)):
+            follower = Follower(search, found.candidate.planes, found.view, deque([found.placement], maxlen=2))
+            for index in order:
+                scan = read_scan(sources[index], _SAMPLE)
+                frames[index], dropped = follower.next(found.candidate.unit * scan.points), dropped + scan.dropped
+                bar.update()
+    # A limb is found again some frames after it went astray. Going backwards from there mends those frames too.
+    for index in range(len(frames) - 2, -1, -1):
+        frame, later = frames[index], frames[index + 1]
+        if frame and later and np.abs(frame.placement - later.placement)[6:].max() > 0.5:
+            problem, own = search.middling(frame.cloud), (frame.placement - frame.centre)[None]
+            other = search.follow(frame.cloud, (later.placement - frame.centre)[None])
+            if problem.energies(other)[0] < problem.energies(own)[0] + 3:
+                frames[index] = replace(frame, placement=other[0] + frame.centre)
+    return frames, dropped
+
+
+def _shared_shape(model: Avatar, frames: list[Frame], shape: np.ndarray) -> np.ndarray:
+    """The shape that best suits a well-fitted frame from each stretch of the sequence."""
+    stretches = np.array_split(np.arange(len(frames)), min(_KEY_FRAMES, len(frames)))
+    keys = [min((frames[index] for index in stretch), key=lambda frame: frame.trouble) for stretch in stretches]
+    search = searcher(model, None)
+    problems = [Problem(search.proxy, search.prior, key.cloud, POINTS) for key in keys]
+    return refine(model, problems, np.array([key.placement - key.centre for key in keys]), shape, 8)[1]
+
+
+def _shifted(frame: Frame, centre: np.ndarray) -> Cloud:
+    return replace(frame.cloud, points=frame.cloud.points + (frame.centre - centre)[:3].astype(np.float32))
+
+
+def _residual(model: Avatar, shape: np.ndarray, problem: Problem | None, placement: np.ndarray) -> float:
+    if problem is None:
+        return np.nan
+    distances = np.abs(model.sdf(problem.cloud.points[:250], shape, placement[3:].reshape(-1, 3), placement[:3]))
+    return float(distances[distances <= max(ON_BODY, distances.min())].mean())
