@@ -101,7 +101,7 @@ class _Rest:
         spheres = sphere_distances(self.body, _take(self.points, rows))
         distances = spheres.amin(dim=2)
         sharing = (1 - spheres / _BURIED).relu().sum(dim=(0, 2)).clamp(min=1)  # the spheres that have skin there
-        radii = self.body.radii.transpose(0, 1).flatten(1).gather(1, rows // _DIRECTIONS)
+        radii = _radii(self.body).transpose(0, 1).flatten(1).gather(1, rows // _DIRECTIONS)
         exposure = (1 + distances.amin(dim=0) / _BURIED).clamp(0, 1)
         return 4 * math.pi / _DIRECTIONS * radii.square() * exposure / sharing, distances
 
@@ -117,13 +117,16 @@ def _probes(module: TorchAvatar, body: Conditioned, pose: Tensor) -> Tensor:
     rings = (1 - heights.square()).sqrt()
     spiral = torch.stack([rings * angles.cos(), heights, rings * angles.sin()], dim=1).to(pose.dtype)
     rotations = module.sdf.kinematics(body.joints, pose.reshape(-1, NUM_JOINTS, 3))[1].transpose(0, 1)
-    radii = (body.radii.relu().square() - ROUNDING**2).clamp(min=1e-8).sqrt()
-    offsets = radii[..., None] * (spiral @ rotations.mT).unflatten(2, (SPHERES, _DIRECTIONS))
+    offsets = _radii(body)[..., None] * (spiral @ rotations.mT).unflatten(2, (SPHERES, _DIRECTIONS))
     return (_centres(body)[:, :, :, None] + offsets).transpose(0, 1).flatten(1, 3)
 
 
 def _centres(body: Conditioned) -> Tensor:
     return body.spheres[..., :3] / -2
+
+
+def _radii(body: Conditioned) -> Tensor:
+    return (body.radii.relu().square() - ROUNDING**2).clamp(min=1e-8).sqrt()
 
 
 def _rows(wanted: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ def resolve(loss, pose, translation, steps=150):
     pose, translation = (values.clone().requires_grad_() for values in start)
     optimiser = torch.optim.Adam([pose, translation], 0.004, betas=(0.5, 0.9))
     for _ in range(steps):
-        if (collision := loss(pose, translation)) == 0:
+        if (collision := loss(pose, translation)) < 1e-3:
             break
         optimiser.zero_grad()
         (collision + 0.1 * (pose - start[0]).square().sum() + (translation - start[1]).square().sum()).backward()

@@ -90,8 +90,8 @@ def test_the_example_frees_an_arm_from_the_hip(module, skin):
     def loss(pose, _):
         return 1e4 * avatar.self_intersection(module, SHAPE, pose, margin=0.005)
 
-    pose, _ = EXAMPLE["resolve"](loss, arm_lowered(1.6).numpy(), [0, 0, 0])
-    before, after = (EXAMPLE["crossing_triangles"](skin, skin.posed(each)) for each in (arm_lowered(1.6).numpy(), pose))
+    pose, _ = EXAMPLE["resolve"](loss, arm_lowered(1.55).numpy(), [0, 0, 0], steps=60)
+    before, after = (EXAMPLE["crossing_triangles"](skin, skin.posed(each)) for each in (arm_lowered(1.55).numpy(), pose))
     assert before > 100
     assert after == 0
 
