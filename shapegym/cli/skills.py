@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import tyro
@@ -10,7 +10,7 @@ import tyro
 from avatar.extras import require_extra
 from shapegym.policies.skills import skills_folder
 from shapegym.sim.simulators import Simulator
-from shapegym.training.skills.recipe import SkillRecipe
+from shapegym.training.skills.recipe import RECIPES, SkillRecipe, recipe_from
 
 _OUT = Path("runs/skills")
 
@@ -23,7 +23,7 @@ class Train:
     out: Path = _OUT
     """The run's folder. Pass it as `skills` once it holds decoder.onnx."""
     start: str | None = None
-    """Fine-tune this embedding (universal, or a run's folder) instead of starting from scratch."""
+    """Fine-tune this embedding (a shipped one's name, or a run's folder) instead of starting from scratch."""
     resume: bool = False
     """Continue the run in that folder, with its settings unless others are given."""
     minutes: float = float("inf")
@@ -48,13 +48,13 @@ def _train(args: list[str], prog: str) -> None:
     early.add_argument("--out", type=Path, default=_OUT)
     early.add_argument("--start", type=lambda name: skills_folder(name, WEIGHTS_FILE))
     early.add_argument("--resume", action="store_true")
+    early.add_argument("--method", choices=RECIPES)
     known = early.parse_known_args(args)[0]
-    recipe = SkillRecipe()
+    recipe = RECIPES[known.method or "universal"]
     if known.resume:
         recipe = SkillRecipe(**read_record(latest_state(known.out))["recipe"])
     elif known.start:
-        recipe = SkillRecipe(**read_record(known.start / WEIGHTS_FILE)["recipe"])
-        recipe = replace(recipe, tracker_samples=10_000_000, student_samples=4_000_000, noise=0.08, lift=0.0, kl=0.02)
+        recipe = recipe_from(SkillRecipe(**read_record(known.start / WEIGHTS_FILE)["recipe"]), known.method)
     options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe))
     if options.workers < 1:
         raise ValueError(f"workers must be at least 1, not {options.workers}")

@@ -1,5 +1,6 @@
 """The measures of motion quality. docs/evaluation.md defines them."""
 
+from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
@@ -24,6 +25,35 @@ def is_walking(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.hypot(moved[..., 0], moved[..., 1]) * CONTROL_HZ > WALKING_SPEED
 
 
+class Skating:
+    """Called with rows that have stepped, gives (n, 2) the horizontal speed of each foot's slowest contact point.
+
+    A foot in the air gives NaN. MuJoCo gives a box one contact for each corner in the floor, halfway between that
+    corner and the surface.
+    """
+
+    def __init__(self, sim: Simulations) -> None:
+        self._sim, self._state, self._twists = sim, sim.state(), sim.twists()[:, _FEET]
+        self._corners = np.zeros((len(sim.bodies), 1, *_BOX.T.shape))
+        self.measure_feet(range(len(sim.bodies)))
+
+    def measure_feet(self, rows: Iterable[int]) -> None:
+        """Call it when these rows may have changed bodies."""
+        for row in rows:
+            sole = self._sim.bodies[row].model.geom("left_foot")
+            self._corners[row] = (sole.pos + _BOX * sole.size).T
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        state, twists = self._state, self._twists[rows][..., None]
+        points = state.link_rotation[rows, _FEET] @ self._corners[rows] + state.link_position[rows, _FEET, :, None]
+        touching = points[:, :, 2] <= 0.0
+        points[:, :, 2] /= 2
+        points -= state.com[rows, None, :, None]  # `cvel` is angular then linear, about the centre of mass
+        along_x = twists[:, :, 3] + twists[:, :, 1] * points[:, :, 2] - twists[:, :, 2] * points[:, :, 1]
+        along_y = twists[:, :, 4] + twists[:, :, 2] * points[:, :, 0] - twists[:, :, 0] * points[:, :, 2]
+        return np.sqrt(np.fmin.reduce(np.where(touching, along_x**2 + along_y**2, np.nan), axis=2))
+
+
 class MotionMeter:
     """Measures one episode of each simulation. Create it after the reset, and call it with the rows that stepped.
 
@@ -39,9 +69,7 @@ class MotionMeter:
         self._jerks = np.full((CONTROL_HZ, count), np.nan)  # the last second, as a ring
         self._sums = {name: np.zeros((2, count)) for name in ("walking_jerk", "skating", "posture")}
         if walking:
-            self._twists = sim.twists()[:, _FEET]
-            soles = [body.model.geom("left_foot") for body in sim.bodies]
-            self._corners = np.array([(sole.pos + _BOX * sole.size).T for sole in soles])[:, None]
+            self._skating = Skating(sim)
 
     def __call__(self, rows: Rows) -> None:
         ids = self._rows[rows]
@@ -57,25 +85,11 @@ class MotionMeter:
             walkers = ids[walks]
             self._add("walking_jerk", walkers, jerks[walks, None])
             self._add("posture", walkers, now[walks, PELVIS, 2:] / self._state.body.pelvis_height[walkers, None])
-            self._add("skating", walkers, self._slip(walkers))
+            self._add("skating", walkers, self._skating(walkers))
         self._positions[step % 3, rows] = now
 
     def _add(self, name: str, ids: np.ndarray, values: np.ndarray) -> None:
         self._sums[name][:, ids] += np.nansum(values, axis=1), np.isfinite(values).sum(axis=1)
-
-    def _slip(self, ids: np.ndarray) -> np.ndarray:
-        """(n, 2) horizontal speed of each foot's slowest contact point, or NaN for a foot in the air.
-
-        MuJoCo gives a box one contact for each corner in the floor, halfway between that corner and the surface.
-        """
-        state, twists = self._state, self._twists[ids][..., None]
-        points = state.link_rotation[ids, _FEET] @ self._corners[ids] + state.link_position[ids, _FEET, :, None]
-        touching = points[:, :, 2] <= 0.0
-        points[:, :, 2] /= 2
-        points -= state.com[ids, None, :, None]  # `cvel` is angular then linear, about the centre of mass
-        along_x = twists[:, :, 3] + twists[:, :, 1] * points[:, :, 2] - twists[:, :, 2] * points[:, :, 1]
-        along_y = twists[:, :, 4] + twists[:, :, 2] * points[:, :, 0] - twists[:, :, 0] * points[:, :, 2]
-        return np.sqrt(np.fmin.reduce(np.where(touching, along_x**2 + along_y**2, np.nan), axis=2))
 
     def results(self) -> dict[str, np.ndarray]:
         """Each measure's mean over each episode, (n,); NaN where an episode had nothing to measure."""

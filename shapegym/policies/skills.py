@@ -53,13 +53,14 @@ class Skills:
 
     def decode(self, state: State, latents: np.ndarray) -> np.ndarray:
         """Actions (N, 28) for one control step."""
-        return self._decoder.run(observation=_joined(decoder_blocks(state)), latent=latents.astype(np.float32))
+        observation = _seen_by(self._decoder, decoder_blocks(state))
+        return self._decoder.run(observation=observation, latent=latents.astype(np.float32))
 
     def encode(self, state: State, reference: Reference, frames: np.ndarray) -> np.ndarray:
         """The latents (N, size) that take bodies in `state` along `reference`, from `frames` (N,) on."""
         self._encoder = self._encoder or Network(self.folder / ENCODER_FILE, "skill encoder")
-        return self._encoder.run(observation=_joined(follower_blocks(state, reference, frames)))
+        return self._encoder.run(observation=_seen_by(self._encoder, follower_blocks(state, reference, frames)))
 
 
-def _joined(blocks: dict[str, np.ndarray]) -> np.ndarray:
-    return np.concatenate(list(blocks.values()), axis=1, dtype=np.float32)
+def _seen_by(network: Network, blocks: dict[str, np.ndarray]) -> np.ndarray:
+    return np.concatenate([blocks[name] for name in network.contract["observation_layout"]], axis=1, dtype=np.float32)

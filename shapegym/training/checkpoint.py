@@ -51,8 +51,11 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def load_checkpoint(path: Path, parts: Parts) -> dict[str, Any]:
-    """Fill `parts` from the file and return its record. An optimiser that the file lacks starts afresh."""
+def load_checkpoint(path: Path, parts: Parts, new: str | None = None) -> dict[str, Any]:
+    """Fill `parts` from the file and return its record.
+
+    An optimiser that the file lacks starts afresh, and so does a submodule named `new`.
+    """
     record = read_record(path)
     with safe_open(path, "pt") as file:
         stored = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
@@ -60,7 +63,9 @@ def load_checkpoint(path: Path, parts: Parts) -> dict[str, Any]:
         own = {key.removeprefix(f"{name}/"): value for key, value in stored.items() if key.startswith(f"{name}/")}
         if isinstance(part, nn.Module):
             try:
-                part.load_state_dict(own)
+                part.load_state_dict(
+                    {key: old for key, old in part.state_dict().items() if new in key.split(".")} | own
+                )
             except RuntimeError as error:
                 raise ValueError(f"The {name} in {path} has other layers than this run's: {error}") from error
             continue

@@ -1,6 +1,6 @@
 """How observations and actions change when the body's left and right are swapped."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,13 +45,16 @@ _BY_SUFFIX = {
 
 def of_layout(layout: Mapping[str, int]) -> Mirror:
     """The mirror of an observation. Blocks not known by name are vectors if 3 wide, and otherwise unchanged."""
-    orders, signs, start = [], [], 0
+    blocks = []
     for name, width in layout.items():
         known = (mirror for suffix, mirror in _BY_SUFFIX.items() if name.endswith(suffix))
-        block = next(
-            known, _VECTOR if width == 3 else (swapped_halves if name.endswith("latent") else unchanged)(width)
-        )
-        orders.append(start + block.order)
-        signs.append(block.signs)
-        start += width
-    return Mirror(np.concatenate(orders), np.concatenate(signs))
+        other = _VECTOR if width == 3 else (swapped_halves if name.endswith("latent") else unchanged)(width)
+        blocks.append(next(known, other))
+    return joined(blocks)
+
+
+def joined(blocks: Sequence[Mirror]) -> Mirror:
+    """The mirror of the blocks' values laid end to end."""
+    starts = np.cumsum([0, *(len(block.order) for block in blocks[:-1])])
+    order = np.concatenate([start + block.order for start, block in zip(starts, blocks, strict=True)])
+    return Mirror(order, np.concatenate([block.signs for block in blocks]))

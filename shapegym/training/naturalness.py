@@ -8,39 +8,47 @@ from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
 from shapegym.envs.sb3 import ShapeVecEnv
 from shapegym.evaluation.captured import captured_walking_jerk
-from shapegym.evaluation.quality import jerk
+from shapegym.evaluation.quality import Skating, jerk
 from shapegym.policies.skills import HOLD
 from shapegym.sim.cpu import Rows
+from shapegym.training.recipe import Recipe
 
-_WORST_JERK = 3.0  # times that of captured walking; beyond it the bonus is zero
+_SLIP = 0.3  # m/s
 
 
 class NaturalVecEnv(ShapeVecEnv):
-    """Adds `smoothness` times a bonus for low jerk, and takes `conformity` times the latent's mean square.
+    """Takes the recipe's costs of jerk, skating and unlikely latents from the reward, each times `strength`."""
 
-    The first is a bonus because a cost would make falling early worth while.
-    """
-
-    def __init__(self, episodes: Episodes, smoothness: float, conformity: float) -> None:
+    def __init__(self, episodes: Episodes, recipe: Recipe) -> None:
         super().__init__(episodes)
-        self._smoothness, self._conformity = smoothness, conformity
+        self.strength, self._recipe = 0.0, recipe
         self._history = np.zeros((3, episodes.count, len(LINKS), 3), np.float32)
-        self._bonus = np.zeros(episodes.count)
+        self._cost = np.zeros(episodes.count)
         self._captured = captured_walking_jerk(BodyShape())
+        self._skating = Skating(episodes.sim)
         self.watch = self._measure
+
+    def reset(self) -> np.ndarray:
+        observation = super().reset()
+        self._begin(np.arange(self.num_envs))
+        return observation
+
+    def _begin(self, rows: np.ndarray) -> None:
+        self._history[:, rows] = self.episodes.sim.state().link_position[rows]
+        self._skating.measure_feet(rows)
 
     def _measure(self, rows: Rows) -> None:
         state = self.episodes.sim.state()
         first, second, third = self._history[:, rows]
         now = state.link_position[rows].astype(np.float32)
         relative = jerk(first, second, third, now) / (self._captured * state.body.legs[rows])
-        self._bonus[rows] += np.maximum(_WORST_JERK - relative, 0.0)
         self._history[:, rows] = second, third, now
+        # Logarithms, so that exploration noise does not make falling early worth while.
+        self._cost[rows] += self._recipe.smoothness * np.log1p(relative)
+        self._cost[rows] += self._recipe.grip * np.nansum(np.log1p(self._skating(rows) / _SLIP), axis=1)
 
     def step_wait(self) -> VecEnvStepReturn:
-        self._bonus[:] = 0.0
+        self._cost[:] = self._recipe.conformity * HOLD * np.square(self._actions).mean(axis=1)
         observation, reward, done, infos = super().step_wait()
-        self._history[:, done] = self.episodes.sim.state().link_position[done]
-        unlikeliness = HOLD * np.square(self._actions).mean(axis=1)
-        shaped = reward + self._smoothness * self._bonus - self._conformity * unlikeliness
-        return observation, shaped.astype(np.float32), done, infos
+        self._begin(np.flatnonzero(done))
+        return observation, (reward - self.strength * self._cost).astype(np.float32), done, infos

@@ -90,7 +90,7 @@ class ShapePPO(PPO):
         It learns to let even faint noise start its steps, and then topples when evaluated without any. Shrinking
         the noise to nothing would starve the gradient, so later in a run it comes in bursts, with quiet between.
         """
-        weaning = float(np.interp(self.progress, (0.3, 0.7), (0.0, 1.0)))
+        weaning = self.recipe.weaned(self.progress)
         initial, final = self.policy.initial_log_std, np.log(_FINAL_NOISE)
         self.policy.log_std.data.clamp_(initial + final, initial + weaning * final)
         self.policy.hush = weaning * self.recipe.hush

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from shapegym.body.avatars import sample_avatars
 from shapegym.body.shape import BodyShape, parse_shapes
 
 
@@ -12,6 +15,8 @@ class Recipe:
     seed: int = 0
     shapes: tuple[str, ...] = ("all",)
     """Names of splits, and LEGS,ARMS pairs such as 1.5,0.75."""
+    avatars: int = 0
+    """Further bodies, of sampled adult avatars."""
     conditioning: bool = True
     """Whether the policy sees the body's measurements."""
     skills: str | None = None
@@ -29,6 +34,8 @@ class Recipe:
     """The change of policy an update aims for, as a KL divergence. It falls to a tenth over the last half."""
     noise: float = 0.2
     """Initial exploration noise: radians of PD target, or units of a skill latent."""
+    weaning: tuple[float, float] = (0.3, 0.7)
+    """The part of the run over which the noise falls to 18% of that."""
     hush: float = 0.1
     """Late in a run, the chance at each step that exploration pauses, for 16 steps on average."""
     follow: float = 0.0
@@ -38,7 +45,9 @@ class Recipe:
     episode_seconds: float | None = None
     """Shorter episodes than the task's spend less time standing at the goal."""
     smoothness: float = 0.0
-    """With skills, the weight of a bonus for low jerk."""
+    """With skills, the weight of a cost on jerk. Like the next two, it grows from nothing during the weaning."""
+    grip: float = 0.0
+    """With skills, the weight of a cost on feet that slide."""
     conformity: float = 0.0
     """With skills, the weight of a cost on latents far from zero, which the clips seldom need."""
 
@@ -50,12 +59,16 @@ class Recipe:
             raise ValueError(f"seed must be from 0 to 2^31, not {self.seed}")
         if not self.hidden or any(width < 2 or width % 2 for width in self.hidden):
             raise ValueError(f"hidden must be even layer widths, not {self.hidden}")
-        for name in ("hidden", "shapes"):  # lists, when read back from JSON
+        for name in ("hidden", "shapes", "weaning"):  # lists, when read back from JSON
             object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    def weaned(self, progress: float) -> float:
+        """From 0 before the weaning to 1 after it."""
+        return float(np.interp(progress, self.weaning, (0.0, 1.0)))
 
     @property
     def bodies(self) -> tuple[BodyShape, ...]:
-        return parse_shapes(self.shapes)
+        return (*parse_shapes(self.shapes), *sample_avatars(self.avatars, self.seed))
 
 
 _DIRECT = {

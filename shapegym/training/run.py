@@ -36,7 +36,8 @@ class _Run(BaseCallback):
 
     def __init__(self, model: ShapePPO, env: ShapeVecEnv, env_id: str, folder: Path) -> None:
         super().__init__()
-        self.model, self._episodes, self._env_id, self._folder = model, env.episodes, env_id, folder
+        self.model, self._env, self._env_id, self._folder = model, env, env_id, folder
+        self._episodes = env.episodes
         self._curriculum = Curriculum(env.episodes, model.recipe.bodies, model.recipe.lift)
         self._parts: Parts = {"policy": model.policy, "optimizer": model.policy.optimizer}
         self._returns = model.get_vec_normalize_env().ret_rms  # type: ignore[union-attr]
@@ -74,6 +75,8 @@ class _Run(BaseCallback):
     def _on_rollout_start(self) -> None:
         model = self.model
         self._curriculum.apply(model.progress)
+        if isinstance(self._env, NaturalVecEnv):
+            self._env.strength = model.recipe.weaned(model.progress)
         self._bar.update(model.num_timesteps - self._bar.n)
         last = self._curve[-1]["samples"] if self._curve else 0
         if self._ended and model.num_timesteps - last >= min(500_000, model.recipe.samples / _CURVE_POINTS):
@@ -157,8 +160,8 @@ def train(
         simulator=simulator,
         threads=threads,
     )
-    if recipe.skills is not None:
-        env = NaturalVecEnv(env.episodes, recipe.smoothness, recipe.conformity)
+    if recipe.skills is not None and (recipe.smoothness or recipe.grip or recipe.conformity):
+        env = NaturalVecEnv(env.episodes, recipe)
     run = _Run(ShapePPO(env, recipe, device), env, env_id, folder)
     if resume:
         run.resume()

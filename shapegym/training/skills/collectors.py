@@ -1,90 +1,85 @@
-"""Worker processes that gather the next rollout while the learner works on the last."""
+"""Worker processes that gather the next rollouts while the learner works on the last."""
 
 import copy
 import signal
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import nn
 
 from avatar.motion import Motion
 from shapegym.body.anatomy import JOINTS
 from shapegym.body.shape import BodyShape
-from shapegym.policies.skills import HOLD
 from shapegym.sim.simulators import Engine
-from shapegym.training.skills.agents import Student, Tracker, tracker_layout
+from shapegym.training.skills.layouts import tracker_layout
+from shapegym.training.skills.recipe import SkillRecipe
+from shapegym.training.skills.roaming import Roaming, roaming_layout
 from shapegym.training.skills.tracking import Tracking
+from shapegym.training.skills.updates import HORIZON, Rollout
 
-HORIZON = 4 * HOLD
 
-
-class Rollout(NamedTuple):
-    """(HORIZON, N, ...) tensors; `observation` has one more step, to bootstrap from."""
-
-    observation: Tensor
-    target: Tensor
-    log_probability: Tensor
-    reward: Tensor
-    failed: Tensor
-    truncated: Tensor
+def _shared_rollout(count: int, layout: Mapping[str, int]) -> Rollout:
+    sizes = (HORIZON + 1, count, sum(layout.values())), (HORIZON, count, len(JOINTS)), *[(HORIZON, count)] * 4
+    return Rollout(*(torch.zeros(size).share_memory_() for size in sizes))
 
 
 class Collectors:
-    """Each worker has its share of `shapes` and `envs`, and runs shared CPU copies of `agents`."""
+    """One simulation for each of `shapes`, shared out among workers that run CPU copies of `agents`.
+
+    A rollout is of one agent following the clips, and perhaps of a second roaming in as many further simulations.
+    """
 
     def __init__(
         self,
-        agents: Sequence[Tracker | Student],
+        recipe: SkillRecipe,
+        agents: Sequence[nn.Module],
         shapes: Sequence[BodyShape],
         clips: Sequence[Motion],
         workers: int,
-        envs: int,
         seed: Sequence[int],
         engine: Engine,
     ) -> None:
         self._agents = list(agents)
         self._copies = [copy.deepcopy(agent).cpu().requires_grad_(False).share_memory() for agent in agents]
-        each = max(envs // workers, -(-len(shapes) // workers))
-        steps = (HORIZON, workers * each)
-        self._buffer = Rollout(
-            torch.zeros(HORIZON + 1, workers * each, sum(tracker_layout().values())).share_memory_(),
-            torch.zeros(*steps, len(JOINTS)).share_memory_(),
-            *(torch.zeros(steps).share_memory_() for _ in range(4)),
-        )
+        layouts = [tracker_layout()] + [roaming_layout(recipe.latent_size)] * (recipe.adversarial_samples > 0)
+        self._buffers = [_shared_rollout(len(shapes), layout) for layout in layouts]
+        shares = [slice(rows[0], rows[-1] + 1) for rows in np.array_split(np.arange(len(shapes)), workers) if len(rows)]
         context = torch.multiprocessing.get_context("spawn")
         self._pipes, self._processes = [], []
-        for index in range(workers):
+        for share in shares:
             ours, theirs = context.Pipe()
-            buffer = Rollout(*(tensor[:, index * each : (index + 1) * each] for tensor in self._buffer))
-            process = context.Process(target=_work, args=(theirs, self._copies, buffer), daemon=True)
+            buffers = [Rollout(*(tensor[:, share] for tensor in buffer)) for buffer in self._buffers]
+            process = context.Process(target=_work, args=(theirs, self._copies, buffers), daemon=True)
             process.start()
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
         # Sent apart from the arguments, which would make each start wait for the last worker's imports.
-        for index, pipe in enumerate(self._pipes):
-            pipe.send((shapes[index % len(shapes) :: workers], clips, each, (*seed, index), engine))
+        for index, (pipe, share) in enumerate(zip(self._pipes, shares, strict=True)):
+            pipe.send((shapes[share], clips, (*seed, index), engine, recipe.latent_size))
 
-    def begin(self, agent: Tracker | Student, most_lift: float) -> None:
-        """Start a rollout with `agent`'s present weights."""
-        index = self._agents.index(agent)
-        self._copies[index].load_state_dict(agent.state_dict())
+    def begin(self, agents: Sequence[nn.Module], most_lift: float) -> None:
+        """Start a rollout with the present weights of the follower, and of the roamer if there is one."""
+        self._acting = [self._agents.index(agent) for agent in agents]
+        for index in self._acting:
+            self._copies[index].load_state_dict(self._agents[index].state_dict())
         for pipe in self._pipes:
-            pipe.send((index, most_lift))
+            pipe.send((self._acting, most_lift))
 
-    def finish(self, device: torch.device) -> tuple[Rollout, dict[str, float]]:
-        """Wait for the rollout. Returns it with the sums of the workers' tallies."""
+    def finish(self, device: torch.device) -> tuple[list[Rollout], dict[str, float]]:
+        """Wait for each agent's rollout. Returns them with the sums of the workers' tallies."""
         tally: Counter[str] = Counter()
         for pipe in self._pipes:
             try:
                 tally.update(pipe.recv())
             except (EOFError, ConnectionError):
                 raise ChildProcessError("A simulation worker stopped; --resume continues from the checkpoint") from None
-        return Rollout(*(tensor.to(device, copy=True) for tensor in self._buffer)), dict(tally)
+        filled = self._buffers[: len(self._acting)]
+        return [Rollout(*(tensor.to(device, copy=True) for tensor in buffer)) for buffer in filled], dict(tally)
 
     def close(self) -> None:
         for process in self._processes:
@@ -92,25 +87,33 @@ class Collectors:
             process.join()
 
 
+def _roll_out(env: Tracking | Roaming, agent: Any, buffer: Rollout) -> None:
+    buffer.observation[0] = torch.from_numpy(env.observe())
+    for step in range(HORIZON):
+        buffer.target[step], buffer.log_probability[step] = agent.act(buffer.observation[step], step)
+        outcome = map(torch.from_numpy, env.step(buffer.target[step].numpy()))
+        buffer.reward[step], buffer.failed[step], buffer.truncated[step] = outcome
+        buffer.observation[step + 1] = torch.from_numpy(env.observe())
+
+
 @torch.no_grad()
-def _work(pipe: Connection, agents: Sequence[Tracker | Student], buffer: Rollout) -> None:
+def _work(pipe: Connection, agents: Sequence[nn.Module], buffers: Sequence[Rollout]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     torch.set_num_threads(1)
-    shapes, clips, count, seed, engine = pipe.recv()
+    shapes, clips, seed, engine, latent_size = pipe.recv()
     torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-    env = Tracking(shapes, clips, count, seed, engine)
-    observation = torch.from_numpy(env.observe())
+    tracking = Tracking(shapes, clips, seed, engine)
+    envs: list[Tracking | Roaming] = [tracking]
+    if len(buffers) > 1:
+        envs.append(Roaming(tracking.bodies, tracking.dealt, tracking.playlist, latent_size, tracking.random, engine))
     try:
         while True:
-            index, env.most_lift = pipe.recv()
-            for step in range(HORIZON):
-                buffer.observation[step] = observation
-                buffer.target[step], buffer.log_probability[step] = agents[index].act(observation, step)
-                outcome = map(torch.from_numpy, env.step(buffer.target[step].numpy()))
-                buffer.reward[step], buffer.failed[step], buffer.truncated[step] = outcome
-                observation = torch.from_numpy(env.observe())
-            buffer.observation[HORIZON] = observation
-            pipe.send({**env.tally, "lift": env.lift.mean() * env.tally["checks"]})
-            env.tally.clear()
+            acting, tracking.most_lift = pipe.recv()
+            tally: Counter[str] = Counter()
+            for index, env, buffer in zip(acting, envs, buffers, strict=False):
+                _roll_out(env, agents[index], buffer)
+                tally.update(env.tally)
+                env.tally.clear()
+            pipe.send({**tally, "lift": tracking.lift.mean() * tally["checks"]})
     except (EOFError, ConnectionError):  # the learner has gone
         return

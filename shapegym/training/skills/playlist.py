@@ -11,7 +11,7 @@ from shapegym.training.skills.repertoire import Segment
 
 KINDS = ("move", "reach", "rise")
 RISE = KINDS.index("rise")
-_START_SHARES = np.array([0.5, 0.18, 0.32])
+_START_SHARES = np.array([0.46, 0.2, 0.34])
 _MARGIN = max(LOOKAHEAD.values()) + HOLD
 _JOINTS_OFF_GROUND = [index for index, link in enumerate(LINKS) if not link.endswith(("foot", "hand"))]
 
@@ -30,6 +30,7 @@ class Playlist:
         self.kind = np.array([KINDS.index(segment.kind) for segment in segments])
         self.failure = np.full(len(segments), 0.5)  # a running rate for each segment
         self._each = len(repertoires[0])
+        self.body = self.segment // self._each  # of each frame
         self._weight = np.array([segment.weight for segment in segments]).reshape(-1, self._each)
         for kind, share in enumerate(_START_SHARES):
             chosen = self.kind[: self._each] == kind
@@ -47,10 +48,10 @@ class Playlist:
             ]
         ).astype(np.float32)
 
-    def draw(self, bodies: np.ndarray, count: int, *, rises: bool) -> np.ndarray:
-        """(n, count) frames of the given bodies (n,), more often from segments that fail."""
+    def draw(self, bodies: np.ndarray, count: int, *, rises: bool, evenly: bool = False) -> np.ndarray:
+        """(n, count) frames of the given bodies (n,), more often from segments that fail unless `evenly`."""
         allowed = (self.kind != RISE) | rises
-        weights = self._weight * (allowed * (0.5 + self.failure)).reshape(self._weight.shape)
+        weights = self._weight * (allowed * (0.5 + self.failure * (not evenly))).reshape(self._weight.shape)
         cumulative = (weights / weights.sum(axis=1, keepdims=True)).cumsum()
         draws = bodies[:, None] + self._random.uniform(1e-9, 1 - 1e-9, (len(bodies), count))
         segments = cumulative.searchsorted(draws)
@@ -58,7 +59,7 @@ class Playlist:
 
     def cut(self, frames: np.ndarray, candidates: int) -> np.ndarray:
         """For each frame, the likest of some random others on the same body."""
-        options = self.draw(self.segment[frames] // self._each, candidates, rises=False)
+        options = self.draw(self.body[frames], candidates, rises=False)
         difference = self._likeness[options] - self._likeness[frames, None]
         distance = np.vecdot(difference, difference) + 1e3 * (self.segment[options] == self.segment[frames, None])
         return options[np.arange(len(frames)), distance.argmin(axis=1)]
@@ -69,7 +70,7 @@ class Playlist:
         score = np.vecdot(self.reference.rotation[options, 2], up[:, None]) + self._random.uniform(
             0, 0.4, options.shape
         )
-        score -= 0.5 * self.failure[self.segment[options]]  # each body settles on the ways that work for it
+        score -= 0.8 * self.failure[self.segment[options]]  # each body settles on the ways that work for it
         return options[np.arange(len(bodies)), score.argmax(axis=1)]
 
     def record(self, frames: np.ndarray, failed: np.ndarray) -> None:

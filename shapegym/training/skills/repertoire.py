@@ -1,4 +1,4 @@
-"""Everything one body is to learn: the clips retargeted onto it, and generated reaching."""
+"""Everything one body is to learn: the clips retargeted onto it, and generated rolling and reaching."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +14,13 @@ from shapegym.body.model import Body
 from shapegym.body.retarget import retarget
 from shapegym.tasks.reference import Reference, natural_pace, retimed
 from shapegym.training.skills.postures import reaching
+from shapegym.training.skills.rolling import faces_floor, rolled_into, simulated_roll
 
 HELD_OUT = ("16_32.bvh", "35_02.bvh", "Male1_B3_Walk.bvh", "Female1_B13_WalkTurnRight45.bvh")
 _SHORTEST, _LONGEST = 1.0, 10.0  # seconds; each body gets its own excerpt of a longer clip
 _LYING = 0.25  # pelvis height in metres
 _PAUSES = (15, 30)  # frames added before and after getting up
+_LONGEST_ROLLING_LEGS = 1.4  # longer ones flip the body over its head
 _REACHES, _REACH_SECONDS = 8, 9.0
 
 
@@ -46,11 +48,10 @@ def read_clips(folder: Path | None) -> list[Motion]:
 
 def repertoire(body: Body, clips: Sequence[Motion], random: np.random.Generator) -> list[Segment]:
     pace = natural_pace(body.shape)
-    segments = []
+    segments, rises = [], []
     for clip in clips:
         if clip.translations[0, 1] < _LYING:
-            qpos = retimed(retarget(clip, body.shape), pace * random.uniform(0.8, 1.0))
-            segments.append(Segment(Reference.of(body, np.pad(qpos, (_PAUSES, (0, 0)), "edge")), "rise", 1.0))
+            rises.append(retimed(retarget(clip, body.shape), pace * random.uniform(0.85, 1.0)))
             continue
         start = random.uniform(0, max(0.0, clip.duration - _LONGEST))
         excerpt = clip.trim(start, start + _LONGEST)
@@ -59,5 +60,10 @@ def repertoire(body: Body, clips: Sequence[Motion], random: np.random.Generator)
         # Walking counts most: standing about is quickly learned, and running is seldom needed.
         weight = len(qpos) * np.interp(speed, (0.1, 0.5, 1.3, 2.0), (0.35, 1.0, 1.0, 0.5))
         segments.append(Segment(Reference.of(body, qpos), "move", float(weight)))
+    if from_front := [rise for rise in rises if faces_floor(rise[0])]:
+        roll, quickest = simulated_roll(body), min(from_front, key=len)
+        rolls = body.shape.legs < _LONGEST_ROLLING_LEGS and faces_floor(roll[-1])
+        rises.append(rolled_into(roll, quickest) if rolls else quickest)  # every body has as many segments
+    segments += [Segment(Reference.of(body, np.pad(qpos, (_PAUSES, (0, 0)), "edge")), "rise", 1.0) for qpos in rises]
     reaches = (reaching(body, _REACH_SECONDS, random) for _ in range(_REACHES))
     return segments + [Segment(Reference.of(body, qpos), "reach", 1.0) for qpos in reaches]

@@ -1,6 +1,5 @@
-"""A skill run in a folder: first the tracker, then the student, with checkpoints and the exported embedding."""
+"""A skill run in a folder: the tracker, the student and ASE's objective in turn, with checkpoints."""
 
-import hashlib
 import time
 from collections import Counter
 from contextlib import closing
@@ -11,21 +10,22 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from avatar.training import distributed
-from shapegym.body.anatomy import CONTROL_HZ
-from shapegym.body.shape import BodyShape
-from shapegym.policies.skills import DECODER_FILE, ENCODER_FILE, HOLD
+from shapegym.policies.skills import DECODER_FILE, skills_folder
 from shapegym.sim.simulators import Engine
 from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, save_checkpoint
-from shapegym.training.export import write_network
 from shapegym.training.run import select_device
-from shapegym.training.skills.agents import Student, layouts
+from shapegym.training.skills.adversarial import AdversarialLearner
 from shapegym.training.skills.collectors import Collectors
-from shapegym.training.skills.learners import StudentLearner, TrackerLearner
+from shapegym.training.skills.distillation import StudentLearner
+from shapegym.training.skills.export import export_embedding
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.repertoire import read_clips
+from shapegym.training.skills.sampling import dealt, failure_weights
+from shapegym.training.skills.tracker import TrackerLearner
 
 WEIGHTS_FILE = "weights.safetensors"
 _LOG_SECONDS = 20
@@ -55,21 +55,32 @@ def train_skills(
     torch.set_float32_matmul_precision("high" if where.type == "cuda" else "highest")
     tracker = TrackerLearner(recipe, where)
     student = StudentLearner(recipe, tracker.agent, where)
-    learners: dict[str, TrackerLearner | StudentLearner] = {"tracker": tracker, "student": student}
+    # A teacher's tracker is not stored again.
+    learners: dict[str, Any] = {"student": student} if recipe.teacher else {"tracker": tracker, "student": student}
+    actors: dict[str, list[nn.Module]] = {"tracker": [tracker.agent], "student": [student.agent]}
+    if recipe.method != "universal":
+        learners["adversarial"] = AdversarialLearner(recipe, student, where)
+        actors["adversarial"] = [student.agent, learners["adversarial"].agent]
     parts = learners | {f"{name}_optimizer": learner.optimizer for name, learner in learners.items()}
     record: dict[str, Any] = {"samples": dict.fromkeys(learners, 0), "seconds": 0.0, "curve": []}
+    if recipe.teacher:
+        load_checkpoint(skills_folder(recipe.teacher, WEIGHTS_FILE) / WEIGHTS_FILE, {"tracker": tracker})
     if resume:
         record = load_checkpoint(latest_state(folder), parts)
     elif start is not None:
-        load_checkpoint(start / WEIGHTS_FILE, learners)
+        load_checkpoint(start / WEIGHTS_FILE, learners, new="correction")
+    elif recipe.method in ("randomized", "shape-aware"):
+        raise ValueError(f"{recipe.method} fine-tunes a baseline: give --start baseline, or a run's folder")
     if not tracker.optimizer.state:  # a fresh optimiser takes large first steps
         tracker.rate *= 0.3
     record["recipe"], samples, earlier = asdict(recipe), record["samples"], record["seconds"]
     seed = (recipe.seed, sum(samples.values()))
     shapes = recipe.bodies(np.random.default_rng(seed))
     clips = read_clips(None if recipe.clips is None else Path(recipe.clips))
+    weights = failure_weights(recipe.failures_of, shapes) if recipe.failures_of else np.ones(len(shapes))
+    record["body_weights"] = [(shape.to_json(), weight) for shape, weight in zip(shapes, weights.tolist(), strict=True)]
     engine = Engine.choose("cpu" if simulator == "mujoco" else device, simulator)
-    rank, envs = distributed.rank(), recipe.envs // distributed.size()
+    rank, simulated = distributed.rank(), dealt(shapes, weights, max(recipe.envs // distributed.size(), len(shapes)))
     own_seed = (*seed, rank, 1) if rank else seed
     progress_bar = partial(tqdm, unit_scale=True, mininterval=5, disable=rank > 0)
 
@@ -81,27 +92,28 @@ def train_skills(
         save_checkpoint(folder / CHECKPOINT_FILE, parts, record)
         save_checkpoint(folder / WEIGHTS_FILE, learners, record, torch.float16)
         if samples["student"]:
-            _export(student.agent, folder, shapes, record)
+            export_embedding(student.agent, folder, shapes, record)
 
-    agents = (tracker.agent, student.agent)
-    with closing(Collectors(agents, shapes, clips, workers, envs, own_seed, engine)) as collectors:
+    agents = [agents[-1] for agents in actors.values()]
+    with closing(Collectors(recipe, agents, simulated, clips, workers, own_seed, engine)) as collectors:
         saved = logged = time.monotonic()
-        for stage, total in (("tracker", recipe.tracker_samples), ("student", recipe.student_samples)):
+        for stage, learner in learners.items():
+            total = getattr(recipe, f"{stage}_samples")
             if samples[stage] >= total or not in_time():
                 continue
-            learner, tally, going = learners[stage], Counter[str](), True
+            tally, going = Counter[str](), True
             lift = recipe.lift if stage == "tracker" else 0.0
-            collectors.begin(learner.agent, _most_lift(lift, samples[stage] / total))
+            collectors.begin(actors[stage], _most_lift(lift, samples[stage] / total))
             with progress_bar(desc=stage, total=total, initial=samples[stage]) as bar:
                 while going:
-                    rollout, counts = collectors.finish(where)
+                    rollouts, counts = collectors.finish(where)
                     progress = samples[stage] / total
-                    samples[stage] += int(distributed.total(rollout.reward.numel()))
+                    samples[stage] += int(distributed.total(sum(rollout.reward.numel() for rollout in rollouts)))
                     going = samples[stage] < total and in_time()
                     if going:
-                        collectors.begin(learner.agent, _most_lift(lift, progress))
-                    figures = learner.update(rollout, progress)
-                    distributed.average(learner.state_dict().values())  # each has its own statistics and rates
+                        collectors.begin(actors[stage], _most_lift(lift, progress))
+                    figures = learner.update(*rollouts, progress)
+                    distributed.average(_statistics(learner, student))
                     tally.update(counts)
                     bar.update(min(samples[stage], total) - bar.n)
                     if time.monotonic() - logged > _LOG_SECONDS or not going:
@@ -119,29 +131,20 @@ def latest_state(folder: Path) -> Path:
     return folder / (CHECKPOINT_FILE if (folder / CHECKPOINT_FILE).exists() else WEIGHTS_FILE)
 
 
+def _statistics(*learners: nn.Module) -> list[Tensor]:
+    """What each process has its own of. Averaging a frozen network's would change it by rounding."""
+    frozen = [part for each in learners for part in each.modules() if getattr(part, "correction", None)]
+    fixed = {id(buffer) for part in frozen for buffer in part.buffers()}
+    return [buffer for each in learners for buffer in each.buffers() if id(buffer) not in fixed]
+
+
 def _most_lift(lift: float, progress: float) -> float:
     return float(np.interp(progress, (0.15, 0.6), (lift, 0.0)))
 
 
 def _means(tally: Counter[str]) -> dict[str, float]:
     """The share of each kind of segment followed to its end, and the mean reward, link error and lift."""
-    kept = {kind: tally[f"{kind}_kept"] / tally[kind] for kind in ("move", "reach", "rise", "fall") if tally[kind]}
-    return kept | {name: tally[name] / tally["checks"] for name in ("reward", "error", "lift")}
-
-
-def _export(student: Student, folder: Path, shapes: list[BodyShape], record: dict[str, Any]) -> None:
-    decoder, encoder = student.decoder, student.encoder
-    weights = b"".join(value.cpu().numpy().tobytes() for value in decoder.state_dict().values())
-    contract = {
-        # Policies name the decoder they were trained over by this.
-        "fingerprint": hashlib.sha256(weights).hexdigest()[:16],
-        "control_hz": CONTROL_HZ,
-        "hold_steps": HOLD,
-        "trained_shapes": sorted({(shape.legs, shape.arms) for shape in shapes}),
-        "training": {key: record[key] for key in ("recipe", "samples", "seconds")},
+    kept = {
+        kind: tally[f"{kind}_kept"] / tally[kind] for kind in ("move", "reach", "rise", "fall", "roam") if tally[kind]
     }
-    inputs = {"observation": decoder.width, "latent": record["recipe"]["latent_size"]}
-    own = {"kind": "skill decoder", "observation_layout": layouts()[0]}
-    write_network(decoder, inputs, "action", folder / DECODER_FILE, contract | own)
-    own = {"kind": "skill encoder", "observation_layout": layouts()[1]}
-    write_network(encoder, {"observation": encoder.width}, "latent", folder / ENCODER_FILE, contract | own)
+    return kept | {name: tally[name] / tally["checks"] for name in ("reward", "error", "lift")}

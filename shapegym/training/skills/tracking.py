@@ -11,7 +11,7 @@ from shapegym.body.geometry import HEAD_TOP
 from shapegym.body.model import Sizes, build_body
 from shapegym.body.shape import BodyShape
 from shapegym.policies.skills import HOLD, follower_blocks
-from shapegym.sim.cpu import ALL
+from shapegym.sim.cpu import ALL, Simulations
 from shapegym.sim.simulators import MUJOCO, Engine
 from shapegym.tasks.getup import GetUp
 from shapegym.tasks.task import Random
@@ -30,23 +30,30 @@ def _closeness(errors: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
     return 1 / (1 + np.vecdot(flat, flat) / (flat.shape[1] * scale**2))
 
 
+def servo(sim: Simulations, target: np.ndarray) -> None:
+    """Step every simulation toward PD targets (N, 28), within what an action can ask for."""
+    sim.step(ALL, target.clip(STANDING_POSE - ACTION_SCALE, STANDING_POSE + ACTION_SCALE))
+
+
+def knock_down(sim: Simulations, rows: np.ndarray, random: np.random.Generator) -> None:
+    """Leave `rows` at rest after a fall, as GetUp starts."""
+    sim.place(rows, GetUp().start(Sizes(*sim.sizes[rows].T), Random([random] * len(rows))).qpos)
+    sim.drop(rows)
+
+
 class Tracking:
-    """`count` simulations over `shapes`. Each lives in the coordinates of its clip, and is carried over at a cut."""
+    """A simulation for each of `shapes`. Each lives in the coordinates of its clip, and is carried over at a cut."""
 
     def __init__(
-        self,
-        shapes: Sequence[BodyShape],
-        clips: Sequence[Motion],
-        count: int,
-        seed: Sequence[int],
-        engine: Engine = MUJOCO,
+        self, shapes: Sequence[BodyShape], clips: Sequence[Motion], seed: Sequence[int], engine: Engine = MUJOCO
     ) -> None:
-        self._random = random = np.random.default_rng(seed)
-        bodies = [build_body(shape) for shape in shapes]
-        self._playlist = Playlist([repertoire(body, clips, random) for body in bodies], random)
-        self._reference = self._playlist.reference
-        self._body = np.arange(count) % len(bodies)
-        self.sim = engine.simulate([bodies[index] for index in self._body], threads=1)
+        self.random = random = np.random.default_rng(seed)
+        places, count = {shape: place for place, shape in enumerate(dict.fromkeys(shapes))}, len(shapes)
+        self.bodies = bodies = [build_body(shape) for shape in places]
+        self.playlist = Playlist([repertoire(body, clips, random) for body in bodies], random)
+        self._reference = self.playlist.reference
+        self.dealt = np.array([places[shape] for shape in shapes])
+        self.sim = engine.simulate([bodies[index] for index in self.dealt], threads=1)
         self._size = (self.sim.all_sizes.pelvis_height + HEAD_TOP) / 1.65
         self._frame, self._age, self._grace = np.zeros((3, count), dtype=int)
         self._from_fall = np.zeros(count, dtype=bool)
@@ -67,7 +74,7 @@ class Tracking:
     def step(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Apply PD targets (N, 28). Returns the rewards, which episodes failed, and which were cut short."""
         reference, size = self._reference, self._size
-        self.sim.step(ALL, target.clip(STANDING_POSE - ACTION_SCALE, STANDING_POSE + ACTION_SCALE))
+        servo(self.sim, target)
         self._frame += 1
         self._steps += 1
         state, frame = self.sim.state(), self._frame
@@ -96,8 +103,8 @@ class Tracking:
         if self._steps % HOLD == 0:
             self._age += HOLD
             self._grace -= HOLD
-            on_ground, mean_error = self._playlist.on_ground[frame], state.norm(pose_error).mean(axis=1)
-            slack = size * np.where(self._playlist.kind[self._playlist.segment[frame]] == RISE, 1.5, 1.0)
+            on_ground, mean_error = self.playlist.on_ground[frame], state.norm(pose_error).mean(axis=1)
+            slack = size * np.where(self.playlist.kind[self.playlist.segment[frame]] == RISE, 1.5, 1.0)
             lost = (mean_error > 0.25 * slack) | (state.norm(drift) > 0.55 * slack)
             lost |= np.abs(height_error[:, : HEAD + 1]).max(axis=1) > 0.23 * slack
             lost |= np.abs(turn_error).max(axis=(1, 2)) > 1.3  # facing the wrong way
@@ -108,7 +115,7 @@ class Tracking:
         return reward, failed, truncated
 
     def _move_on(self, failed: np.ndarray) -> np.ndarray:
-        playlist, frame, random = self._playlist, self._frame, self._random
+        playlist, frame, random = self.playlist, self._frame, self.random
         segment = playlist.segment[frame]
         rising = playlist.kind[segment] == RISE
         finished = frame >= playlist.last[segment]
@@ -120,7 +127,7 @@ class Tracking:
             name = "fall" if self._from_fall[row] else KINDS[playlist.kind[segment[row]]]
             self.tally.update({name: 1, f"{name}_kept": int(not failed[row])})
             if self._from_fall[row]:  # settles where two in three succeed
-                self.lift[self._body[row]] += _LIFT_STEP * (2 if failed[row] else -1)
+                self.lift[self.dealt[row]] += _LIFT_STEP * (2 if failed[row] else -1)
         self.lift.clip(0.0, self.most_lift, out=self.lift)
         self._from_fall[ended] = False
         going = ~(failed | truncated)
@@ -136,19 +143,18 @@ class Tracking:
         return truncated
 
     def _start(self, rows: np.ndarray) -> None:
-        playlist, random = self._playlist, self._random
-        self._frame[rows] = frames = playlist.draw(self._body[rows], 1, rises=True)[:, 0]
+        playlist, random = self.playlist, self.random
+        self._frame[rows] = frames = playlist.draw(self.dealt[rows], 1, rises=True)[:, 0]
         self.sim.place(rows, self._reference.qpos[frames], self._reference.qvel[frames])
         self._age[rows] = self._grace[rows] = self._residual[rows] = 0
-        self._pull[rows] = self.lift[self._body[rows]].clip(max=self.most_lift) * random.uniform(
+        self._pull[rows] = self.lift[self.dealt[rows]].clip(max=self.most_lift) * random.uniform(
             0, 1.5, len(rows)
         ).clip(max=1)
         fallen = rows[(playlist.kind[playlist.segment[frames]] == RISE) & (random.random(len(rows)) < 0.4)]
         if len(fallen):
-            self.sim.place(fallen, GetUp().start(Sizes(*self.sim.sizes[fallen].T), Random([random] * len(fallen))).qpos)
-            self.sim.drop(fallen)
+            knock_down(self.sim, fallen, random)
             up = self.sim.state(fallen).link_rotation[:, 0, 2]
-            self._cut_to(fallen, playlist.rise_from(self._body[fallen], up), grace=35)
+            self._cut_to(fallen, playlist.rise_from(self.dealt[fallen], up), grace=35)
             self._from_fall[fallen] = True
 
     def _cut_to(self, rows: np.ndarray, frames: np.ndarray, grace: int) -> None:
