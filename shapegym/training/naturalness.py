@@ -9,15 +9,14 @@ from shapegym.envs.episodes import Episodes
 from shapegym.envs.sb3 import ShapeVecEnv
 from shapegym.evaluation.captured import captured_walking_jerk
 from shapegym.evaluation.quality import Skating, jerk
-from shapegym.policies.skills import HOLD
 from shapegym.sim.cpu import Rows
 from shapegym.training.recipe import Recipe
 
-_SLIP = 0.3  # m/s
+_SLIP, _STROLL = 0.3, 1.0  # m/s; the second is the base body's
 
 
 class NaturalVecEnv(ShapeVecEnv):
-    """Takes the recipe's costs of jerk, skating and unlikely latents from the reward, each times `strength`."""
+    """Takes the recipe's costs of jerk, skating and haste from the reward, each times `strength`."""
 
     def __init__(self, episodes: Episodes, recipe: Recipe) -> None:
         super().__init__(episodes)
@@ -46,9 +45,12 @@ class NaturalVecEnv(ShapeVecEnv):
         # Logarithms, so that exploration noise does not make falling early worth while.
         self._cost[rows] += self._recipe.smoothness * np.log1p(relative)
         self._cost[rows] += self._recipe.grip * np.nansum(np.log1p(self._skating(rows) / _SLIP), axis=1)
+        legs = state.body.legs[rows]
+        hurry = state.norm(state.com_velocity[rows]) / (_STROLL * np.minimum(legs, np.sqrt(legs))) - 1
+        self._cost[rows] += self._recipe.calm * hurry.clip(0.0, 0.6)
 
     def step_wait(self) -> VecEnvStepReturn:
-        self._cost[:] = self._recipe.conformity * HOLD * np.square(self._actions).mean(axis=1)
+        self._cost[:] = 0.0
         observation, reward, done, infos = super().step_wait()
         self._begin(np.flatnonzero(done))
         return observation, (reward - self.strength * self._cost).astype(np.float32), done, infos

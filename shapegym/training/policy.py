@@ -92,6 +92,13 @@ class ShapePolicy(ActorCriticPolicy):
         actions = torch.where(quiet, self.action_dist.mode(), actions)
         return actions, values, self.action_dist.log_prob(actions)
 
+    def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """With a limit on the latents, closeness to their prior stands in for the entropy that PPO rewards."""
+        values, log_probability, entropy = super().evaluate_actions(obs, actions)
+        if self._design[2].latent_limit:
+            entropy = -self.action_dist.mode().square().mean(dim=1)
+        return values, log_probability, entropy
+
     @property
     def normalizer(self) -> Normalizer:
         return self.value_net[0]  # type: ignore[index]

@@ -77,12 +77,20 @@ class ShapePPO(PPO):
         kl = self.logger.name_to_value["train/approx_kl"] / share
         self.actor_rate = adapted_rate(self.actor_rate, kl, self.recipe.kl * annealing(self.progress))
         self.set_exploration()
+        if self.recipe.latent_limit:
+            self._price_latents(self.recipe.latent_limit * (2 - self.recipe.weaned(self.progress)))
         # Only between updates: the stored log-probabilities were computed under the old statistics.
         policy.normalizer.update(torch.as_tensor(self.rollout_buffer.observations[::5], device=self.device))
         # The last failures are rare, so late updates need more experience each to see them.
         horizons_left = ceil((self.recipe.samples - self.num_timesteps) / (self.recipe.horizon * self.n_envs))
         self.n_steps = self.recipe.horizon * (min(_LATE_HORIZONS, horizons_left) if 0.45 <= self.progress < 1 else 1)
         self.rollout_buffer.buffer_size = self.n_steps  # it is allocated anew for every rollout
+
+    def _price_latents(self, limit: float) -> None:
+        """Left alone, latents drift far beyond any that the clips need, and the motion with them."""
+        size = self.logger.name_to_value["train/entropy_loss"] ** 0.5
+        self.ent_coef = float(np.clip(self.ent_coef * np.clip(size / limit, 0.7, 1.4) ** 0.3, 0.05, 30.0))
+        self.logger.record("train/latent_price", self.ent_coef)
 
     def set_exploration(self) -> None:
         """Wean the policy off its noise.

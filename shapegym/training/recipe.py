@@ -48,8 +48,10 @@ class Recipe:
     """With skills, the weight of a cost on jerk. Like the next two, it grows from nothing during the weaning."""
     grip: float = 0.0
     """With skills, the weight of a cost on feet that slide."""
-    conformity: float = 0.0
-    """With skills, the weight of a cost on latents far from zero, which the clips seldom need."""
+    calm: float = 0.0
+    """With skills, the weight of a cost on moving faster than a stroll."""
+    latent_limit: float | None = None
+    """With skills, the root mean square that the latents are held to; twice that before the weaning."""
 
     def __post_init__(self) -> None:
         for name in ("samples", "envs", "horizon", "epochs", "minibatches", "kl", "noise"):

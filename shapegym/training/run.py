@@ -48,6 +48,8 @@ class _Run(BaseCallback):
     def resume(self) -> None:
         record = load_checkpoint(self._folder / CHECKPOINT_FILE, self._parts)
         self.model.num_timesteps, self.model.actor_rate = record["samples"], record["actor_rate"]
+        if self.model.recipe.latent_limit:
+            self.model.ent_coef = record["latent_price"]
         self._returns.mean, self._returns.var, self._returns.count = np.array(record["returns"])
         self._curriculum.success, self._curriculum.lift = np.array(record["curriculum"])
         self._curve, self._earlier_seconds = record["curve"], record["seconds"]
@@ -123,6 +125,7 @@ class _Run(BaseCallback):
         state = {
             "env_id": self._env_id,
             "actor_rate": model.actor_rate,
+            "latent_price": model.ent_coef,
             "returns": [float(value) for value in (self._returns.mean, self._returns.var, self._returns.count)],
             "curriculum": [self._curriculum.success.tolist(), self._curriculum.lift.tolist()],
         }
@@ -160,7 +163,7 @@ def train(
         simulator=simulator,
         threads=threads,
     )
-    if recipe.skills is not None and (recipe.smoothness or recipe.grip or recipe.conformity):
+    if recipe.skills is not None and (recipe.smoothness or recipe.grip or recipe.calm):
         env = NaturalVecEnv(env.episodes, recipe)
     run = _Run(ShapePPO(env, recipe, device), env, env_id, folder)
     if resume:
