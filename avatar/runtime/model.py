@@ -152,10 +152,10 @@ class Avatar:
 
     def skin(self, shape: ArrayLike | None = None, *, spacing: float = 0.006) -> "Skin":
         """The T-posed surface with skinning weights, to pose without meshing again or to write as glTF."""
-        from avatar.runtime.skin import bind
+        from avatar.runtime.skin import A_POSE, bind
 
-        surface = self.mesh(shape, spacing=spacing)
-        return bind(surface, self.parts(surface.vertices, shape), self.joints(shape))
+        surface = self.mesh(shape, A_POSE, spacing=spacing)
+        return bind(surface, self.parts(surface.vertices, shape, A_POSE), self.joints(shape), A_POSE)
 
     def sample_shape(self, seed: int | np.random.Generator | None = None, *, spread: float = 1.0) -> np.ndarray:
         """(96,) a random body. A `spread` below 1 keeps it nearer the average."""

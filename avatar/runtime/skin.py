@@ -14,6 +14,9 @@ from avatar.skeleton import JOINT_INDEX, NUM_JOINTS, axis_angle_to_matrix, forwa
 
 _BLEND = 0.022  # metres: the standard deviation of the blur that turns part labels into weights
 _HIPS = [JOINT_INDEX["left_hip"], JOINT_INDEX["right_hip"]]
+#: The pose in which a skin is meshed. In the T-pose many bodies' thighs are fused, and shoulders are far from usual.
+A_POSE = np.zeros((NUM_JOINTS, 3))
+A_POSE[[*_HIPS, JOINT_INDEX["left_shoulder"], JOINT_INDEX["right_shoulder"]], 2] = 0.2, -0.2, -0.8, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,22 +32,22 @@ class Skin:
 
     def posed_vertices(self, pose: ArrayLike | None = None, translation: ArrayLike | None = None) -> np.ndarray:
         """(V, 3) the vertices in an axis-angle `pose` (24, 3), with the pelvis at `translation`."""
-        return _moved(self._transforms(pose, translation), self.vertices)
+        return self.deformed(pose, translation)[0]
 
     def posed(self, pose: ArrayLike | None = None, translation: ArrayLike | None = None) -> trimesh.Trimesh:
-        blended = self._transforms(pose, translation)
-        normals = unit(rotate(blended[:, :9].reshape(-1, 3, 3), self.normals))
-        return trimesh.Trimesh(_moved(blended, self.vertices), self.faces, vertex_normals=normals, process=False)
+        vertices, turns = self.deformed(pose, translation)
+        return trimesh.Trimesh(vertices, self.faces, vertex_normals=unit(rotate(turns, self.normals)), process=False)
 
-    def _transforms(self, pose: ArrayLike | None, translation: ArrayLike | None) -> np.ndarray:
-        """(V, 12) each vertex's blend of its bones' rotation matrices and shifts."""
+    def deformed(self, pose: ArrayLike | None, translation: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+        """The posed vertices (V, 3), and each one's blend of its bones' rotation matrices (V, 3, 3)."""
         pose, translation = checked("pose", pose, NUM_JOINTS, 3), checked("translation", translation, 3)
         positions, rotations = forward_kinematics(self.joints, pose, translation)
         transforms = np.hstack([rotations.reshape(-1, 9), positions - rotate(rotations, self.joints)], dtype=np.float32)
         rows = np.arange(0, self.bones.size + 1, self.bones.shape[1])
-        return (
-            sparse.csr_array((self.weights.ravel(), self.bones.ravel(), rows), (len(rows) - 1, NUM_JOINTS)) @ transforms
-        )
+        shares = sparse.csr_array((self.weights.ravel(), self.bones.ravel(), rows), (len(rows) - 1, NUM_JOINTS))
+        blended = shares @ transforms
+        turns = blended[:, :9].reshape(-1, 3, 3)
+        return rotate(turns, self.vertices) + blended[:, 9:], turns
 
     def retarget(self, motion: Motion) -> Motion:
         """`motion` on this skeleton. Its path is scaled by leg length, so the feet meet the floor and do not slide."""
@@ -55,12 +58,11 @@ class Skin:
         return replace(motion, translations=hips - rotate(pelvis, own - rest[0]), rest_joints=rest)
 
 
-def _moved(transforms: np.ndarray, vertices: np.ndarray) -> np.ndarray:
-    return rotate(transforms[:, :9].reshape(-1, 3, 3), vertices) + transforms[:, 9:]
+def bind(surface: trimesh.Trimesh, parts: np.ndarray, joints: np.ndarray, pose: ArrayLike | None = None) -> Skin:
+    """The skin of a `surface` in `pose`, for the T-pose's `joints`.
 
-
-def bind(surface: trimesh.Trimesh, parts: np.ndarray, joints: np.ndarray) -> Skin:
-    """Weights from the vertices' `parts` (V,), blurred along the surface so that none leaks across a gap."""
+    Weights are the vertices' `parts` (V,), blurred along the surface so that none leaks across a gap.
+    """
     links = adjacency(surface)
     average = sparse.diags_array(1 / links.sum(axis=1)) @ links
     squared_edge = np.square(np.diff(surface.triangles[:, :2], axis=1)).sum(axis=2).mean()
@@ -70,7 +72,11 @@ def bind(surface: trimesh.Trimesh, parts: np.ndarray, joints: np.ndarray) -> Ski
     normals = np.asarray(surface.vertex_normals, np.float32)
     normals[~normals.any(axis=1)] = (0, 1, 0)  # between triangles that have no area
     vertices = np.asarray(surface.vertices, np.float32)
-    return Skin(vertices, normals, np.asarray(surface.faces), joints, *strongest_bones(weights))
+    apart = Skin(vertices, normals, np.asarray(surface.faces), joints, *strongest_bones(weights))
+    moved, turns = apart.deformed(pose, None)
+    back = np.linalg.inv(turns)
+    normals = unit(rotate(back, normals)).astype(np.float32)
+    return replace(apart, vertices=vertices + rotate(back, vertices - moved), normals=normals)
 
 
 def strongest_bones(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
