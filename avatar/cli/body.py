@@ -68,7 +68,7 @@ def read_array(path: Path, *shape: int) -> np.ndarray:
             array = np.lib.format.read_array(file, allow_pickle=False)
         except ValueError as error:
             raise ValueError(f"{path} is not a .npy file of numbers: {error}") from None
-    return checked(str(path), array, *shape)
+    return checked(str(path), array, *(shape or array.shape))
 
 
 def check_output(output: Path, suffixes: tuple[str, ...], inputs: Iterable[Path | None]) -> None:
