@@ -7,9 +7,8 @@ from pathlib import Path
 import tyro
 
 from avatar.cli.body import BodyOptions
-from avatar.extras import require_extra
 from avatar.motion import read_motion
-from avatar.viewer import LOOPBACK, PORT
+from avatar.motion.samples import sample_motions
 
 
 @dataclass(frozen=True)
@@ -19,19 +18,19 @@ class View:
     motions: tyro.conf.Positional[tuple[Path, ...]] = ()
     """BVH, AMC, AMASS npz or DeepMimic files to offer beside the shipped samples. The first one plays."""
     body: tyro.conf.OmitArgPrefixes[BodyOptions] = field(default_factory=BodyOptions)
-    host: str = LOOPBACK
+    host: str = "127.0.0.1"
     """The address to listen on. Any other than this lets everyone who can reach it use the viewer."""
-    port: int = PORT
+    port: int = 8080
     """If it is taken, the next free one is used."""
 
 
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(View, args=args, prog=prog)
-    require_extra("view", "viser")
     from avatar.viewer.stage import Stage
     from avatar.viewer.studio import T_POSE, Studio
 
     own = {str(path): read_motion(path) for path in settings.motions}
+    samples = {name: read_motion(path) for name, path in sample_motions().items()}
     model, shape = settings.body.build()
     stage = Stage("avatar", "+y", settings.host, settings.port)
-    stage.run(Studio(stage, model, shape, own, next(iter(own), T_POSE)).advance)
+    stage.run(Studio(stage, model, shape, samples | own, next(iter(own), T_POSE)).advance)

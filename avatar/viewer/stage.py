@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import redirect_stdout
 from queue import SimpleQueue
 from threading import Event
 from typing import Any, Literal
@@ -12,8 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import viser
 
-from avatar.viewer import LOOPBACK, PORT
-
+LOOPBACK, PORT = "127.0.0.1", 8080
 FRAME_RATE = 30
 _MOST_LAG = 0.25  # seconds; more than this is forgotten instead of made up
 _FOLLOWING = 0.06  # the share of the way to its subject that the view moves in a frame
@@ -42,7 +42,8 @@ class Stage:
             socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
         except OSError as error:
             raise OSError(f"cannot listen on {host!r}, which must be an address of this machine: {error}") from None
-        self.server = _PrivateServer(host, port, label=title, verbose=False)
+        with redirect_stdout(None):  # its banner, which `run` replaces
+            self.server = _PrivateServer(host, port, label=title, verbose=False)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server.get_port()}"
         self.gui, self.scene = self.server.gui, self.server.scene
         self.gui.configure_theme(show_logo=False, show_share_button=False)
@@ -51,8 +52,8 @@ class Stage:
         self.scene.configure_environment_map(None)  # these lights are enough, and far cheaper without a GPU
         self.scene.configure_default_lights(False)
         axes = [1, 2, 0] if up == "+y" else [0, 1, 2]
-        self.scene.add_light_ambient("/ambient", intensity=0.9)
-        self.scene.add_light_directional("/sun", intensity=2.0, position=np.array([2, 1.5, 3])[axes], cast_shadow=True)
+        self.scene.add_light_ambient("/ambient", intensity=1.3)
+        self.scene.add_light_directional("/sun", intensity=2.3, position=np.array([2, 1.5, 3])[axes], cast_shadow=True)
         self.scene.add_light_directional("/rim", intensity=1.0, position=np.array([-2, -3, 1])[axes])
         self._world = self.scene.add_frame("/world", show_axes=False)
         self._level = np.array([1, up != "+y", up != "+z"])
@@ -96,7 +97,9 @@ class Stage:
             while not self._closed.wait(max(due - time.monotonic(), 0)):
                 due = max(due, time.monotonic() - _MOST_LAG) + 1 / FRAME_RATE
                 if self.server.get_clients():
-                    self._frame(advance)
+                    with self.server.atomic():
+                        self._attend()
+                        advance()
         except KeyboardInterrupt:
             pass
         finally:
@@ -106,7 +109,7 @@ class Stage:
     def close(self) -> None:
         self._closed.set()
 
-    def _frame(self, advance: Callable[[], object]) -> None:
+    def _attend(self) -> None:
         try:
             while not self._actions.empty():
                 self._actions.get()()
@@ -118,8 +121,6 @@ class Stage:
                 self._running = self._worker.submit(work), use
         except (ValueError, OSError) as error:
             self.complain(error)
-        with self.server.atomic():
-            advance()
 
     def complain(self, error: Exception) -> None:
         for client in self.server.get_clients().values():

@@ -37,7 +37,7 @@ class Studio:
         stage.server.initial_camera.position, stage.server.initial_camera.look_at = (0.8, 1.3, 3.6), (0, 0.92, 0)
         stage.server.initial_camera.fov = np.radians(38)
         with gui.add_folder("Motion", order=1e6):  # below the shape, whose controls need these to exist
-            self._clip = gui.add_dropdown("Clip", list(self._motions), playing)
+            self._clip = gui.add_dropdown("Clip", list(self._motions), initial_value=playing)
             self._playing = gui.add_checkbox("Play", True)
             self._frame = gui.add_slider("Frame", 0, 1, 1, 0)
             self._speed = gui.add_slider("Speed", 0.1, 2.0, 0.1, 1.0)
@@ -46,12 +46,13 @@ class Studio:
             self._plane = gui.add_dropdown("Plane", ["none", *PLANES])
             self._offset = gui.add_slider("Offset (m)", -1.0, 1.0, 0.01, 0.0, hint="From the pelvis")
             self._colouring = gui.add_dropdown("Colour by", ["distance", "part"])
+            self._with_body = gui.add_checkbox("With the body", False)
         with gui.add_folder("Export", order=1e6 + 2):
             self._format = gui.add_dropdown("Format", list(_EXPORTS))
             stage.on(gui.add_button("Download").on_click, self._export)
         stage.on(self._clip.on_update, self._restart)
         stage.on(upload.on_upload, self._open)
-        for control in (self._plane, self._offset, self._colouring):
+        for control in (self._plane, self._offset, self._colouring, self._with_body):
             stage.on(control.on_update, self._redraw)
         self._slice = stage.scene.add_image(
             "/world/slice", np.zeros((1, 1, 3), np.uint8), SIDE, SIDE, format="jpeg", jpeg_quality=90, visible=False
@@ -76,7 +77,7 @@ class Studio:
         positions, rotations = self._motion.kinematics(slice(frame, frame + 1))
         self._figure.pose(positions[0], rotations[0])
         self._slice.visible = self._plane.value in PLANES
-        self._figure.mesh.opacity = 0.25 if self._slice.visible else None
+        self._figure.node.visible = self._with_body.value or not self._slice.visible
         if self._slice.visible:
             body = {"shape": self._shaping.shape, "pose": self._motion.poses[frame], "translation": pelvis}
             axes = PLANES[self._plane.value]

@@ -33,10 +33,12 @@ def test_the_controls_change_the_scene(open_viewer, page, model, tmp_path):
     viewer.type("Frame", 0)
     viewer.until(f"bone({LEFT_WRIST}).y < 1.35")
 
-    viewer.choose("Plane", "level")
+    viewer.choose("Plane", "front")
     viewer.type("Offset (m)", 0.3)
-    viewer.until("node('slice')?.visible && Math.abs(node('slice').position.y - bone(0).y - 0.3) < 1e-3")
+    viewer.until("node('slice')?.visible && Math.abs(node('slice').position.z - bone(0).z - 0.3) < 1e-3")
     viewer.until(f"node('slice').getObjectByProperty('isMesh', true).material.map?.image.width === {PIXELS}")
+    red, _, blue, _ = viewer.picture().T
+    assert np.mean(blue > red + 20) > 0.05
 
     with page.expect_download() as download:
         viewer.click("Download")

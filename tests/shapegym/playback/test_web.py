@@ -1,0 +1,98 @@
+"""`shapegym play --web`: the live character, and its page in Chromium."""
+
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from shapegym import LINKS, BodyShape, load_policy
+from shapegym.envs.policy import shipped_policies
+from shapegym.playback.live import Live
+from shapegym.playback.looks import skinned, solids
+from shapegym.playback.take import record
+
+GOAL_ON_SCREEN = """(() => {
+  const { camera, canvas } = window.__viserMutable, goal = node("goal"), frame = canvas.getBoundingClientRect();
+  const tip = goal.localToWorld(goal.position.clone().set(0, 0, 0.45)).project(camera);
+  return [frame.x + frame.width * (1 + tip.x) / 2, frame.y + frame.height * (1 - tip.y) / 2];
+})()"""
+
+
+def run_until(live, condition, seconds=30):
+    for _ in range(30 * seconds):
+        live.step()
+        if condition():
+            return True
+    return False
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_policies() if name.startswith("location/")])
+def test_left_alone_it_moves_as_in_an_episode(name):
+    (take,), live = record(name, [BodyShape()], seed=3), Live(load_policy(name), BodyShape(), seed=3)
+    for _ in range(20):
+        live.step()
+    np.testing.assert_array_equal(live.state.qpos[0], take.qpos[20])
+
+
+def test_pushed_over_it_gets_up_and_goes_on_to_its_goal():
+    live = Live(load_policy("location"), BodyShape())
+    live.push(np.pi / 2, 5.0)
+    assert run_until(live, lambda: live.recovering, 3)
+    assert live.state.qpos[0, 1] > 0.3
+    assert run_until(live, lambda: not live.recovering and live.held >= 30)
+    assert np.linalg.norm(live.state.qpos[0, :2] - live.goal[:2]) <= 0.5
+
+
+def test_reach_walks_to_a_distant_goal_which_outlasts_a_change_of_body():
+    live = Live(load_policy("reach"), BodyShape())
+    live.goal = np.array([4.0, 0.0, 1.0])
+    live.reshape(BodyShape(1.25, 1.0))
+    assert live.goal[0] == 4.0 and live.goal[2] > 1.1
+    assert run_until(live, lambda: not live.recovering and live.held >= 30)
+    assert np.linalg.norm(live.state.link_position[0, LINKS.index("right_hand")] - live.goal) <= 0.15
+
+
+def test_the_skin_covers_the_solids():
+    state = Live(load_policy("getup"), shape := BodyShape(1.5, 0.75)).state
+    boxes = []
+    for look in (skinned(shape), solids(shape)):
+        (positions, rotations), bone = look.bones(state), look.skin.bones[:, 0]
+        points = np.einsum("vij,vj->vi", rotations[bone], look.skin.vertices - look.skin.joints[bone]) + positions[bone]
+        boxes.append([points.min(axis=0), points.max(axis=0)])
+    np.testing.assert_allclose(*boxes, atol=0.12)
+
+
+def test_the_controls_change_the_scene(open_viewer, page):
+    viewer = open_viewer("shapegym", "play", "getup", "--web")
+    height = viewer.until("box.max.z - box.min.z")
+    viewer.choose("Task", "ShapeReach-v0")
+    viewer.drag("Legs", 2 / 3)
+    viewer.says("legs 1.5, arms 1,")
+    viewer.type("Arms", 1.25)
+    viewer.says("legs 1.5, arms 1.25,")
+    viewer.until(f"box.max.z - box.min.z > {height + 0.35}")
+    red, _, blue, _ = viewer.picture().T
+    assert np.mean(red > blue + 15) > 0.005
+
+    viewer.click("Keep going", "checkbox")
+    for axis, value in enumerate((0.8, -0.6, 1.5)):
+        viewer.type("Position (m)", value, axis)
+    viewer.until("bone(23).distanceTo({x: 0.8, y: -0.6, z: 1.5}) < 0.2")  # the right hand
+    viewer.says("At the goal")
+    viewer.click("Run", "checkbox")
+    viewer.until("(last => (window.last = node('floor').parent.position.x) === last)(window.last)")
+    x, y = viewer.until(GOAL_ON_SCREEN)
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x, y + 25)
+    page.mouse.up()
+    expect(viewer.box("Position (m)", 2)).to_have_value(re.compile(r"^1\.[0-4]"), timeout=60_000)  # dragged down
+    viewer.click("Run", "checkbox")
+
+    viewer.type("Speed (m/s)", 5)
+    viewer.click("Back")
+    viewer.until("bone(0).z < 0.5")
+    viewer.until("bone(0).z > 1.0")
+    viewer.click("Solids", "checkbox")
+    viewer.until("body.skeleton.bones.length === 15")
