@@ -1,5 +1,6 @@
 """The dispatcher behind both programs. It imports only the command that was asked for."""
 
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -18,6 +19,7 @@ def dispatch(program: str, commands: Mapping[str, str], argv: Sequence[str] | No
         return
     if name not in commands:
         sys.exit(f"{program}: there is no command {name!r}\n{usage}")
+    earlier = signal.signal(signal.SIGTERM, _unwind)
     try:
         import_module(f"{program}.cli.{name}").main(args, f"{program} {name}")
     except (ValueError, OSError, ModuleNotFoundError) as error:
@@ -25,3 +27,11 @@ def dispatch(program: str, commands: Mapping[str, str], argv: Sequence[str] | No
     except KeyboardInterrupt:
         print(f"{program} {name}: interrupted", file=sys.stderr)
         sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def _unwind(number: int, _: object) -> None:
+    """Leave as Ctrl-C does, removing half-written files. A second signal ends the process at once."""
+    signal.signal(number, signal.SIG_DFL)
+    sys.exit(128 + number)

@@ -1,4 +1,4 @@
-"""Where the shipped weights are, and how to write a file without risking the old one."""
+"""Where the shipped weights are, and how to read a damaged file and write one without risking the old."""
 
 import os
 import secrets
@@ -12,16 +12,43 @@ EXPORTED = _PACKAGE / "exported" if (_PACKAGE / "exported").is_dir() else _PACKA
 
 
 @contextmanager
+def reading(path: str | os.PathLike[str], kind: str) -> Iterator[None]:
+    """Around another library's parser, which raises whatever a damaged file leads it to: one ValueError instead."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise
+        raise ValueError(f"{path} is not {kind}: {str(error) or type(error).__name__}") from None
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise OSError if the file `path` plainly cannot be written. Long commands ask before they begin."""
+    folder = next(parent for parent in Path(path).absolute().parents if parent.exists())
+    if Path(path).is_dir():
+        raise IsADirectoryError(f"cannot write {path}: it is a folder")
+    if not folder.is_dir():
+        raise NotADirectoryError(f"cannot write {path}: {folder} is not a folder")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(f"cannot write {path}: the folder {folder} is read-only")
+
+
+@contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces `path` only if the block finishes."""
     target = Path(path)
+    check_writable(target)
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{target.stem}.{secrets.token_hex(4)}.partial{target.suffix}")
+    scratch = target.with_name(f".{target.stem[:40]}.{secrets.token_hex(4)}.partial{target.suffix}")
     try:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(target)
+    except OSError as error:
+        if error.errno is None or str(error.filename or scratch) != str(scratch):
+            raise
+        raise OSError(error.errno, error.strerror, str(target)) from None  # a full disk's error names no file
     finally:
         scratch.unlink(missing_ok=True)
 

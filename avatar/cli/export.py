@@ -7,6 +7,7 @@ from pathlib import Path
 import tyro
 
 from avatar.extras import require_extra
+from avatar.files import check_writable
 
 
 @dataclass(frozen=True)
@@ -26,5 +27,6 @@ def main(args: Sequence[str], prog: str) -> None:
 
     model, histories = load_run(settings.run)
     folder = settings.output or settings.run / "exported"
+    check_writable(folder / "sdf.onnx")
     export(model, folder, histories)
     print(f"wrote {folder}")

@@ -67,7 +67,7 @@ def _load(path: Path) -> dict[str, np.ndarray]:
                 arrays[key] = array.astype(float, copy=False)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{place}: not a complete npz file ({error}); is it cut short?") from None
-    except (ValueError, MemoryError, RuntimeError) as error:
+    except Exception as error:  # zipfile and numpy raise whatever a damaged file leads them to
         raise ValueError(f"{place}: {error}") from None
     return arrays
 

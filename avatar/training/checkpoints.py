@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from avatar.files import atomic_path
@@ -25,7 +25,7 @@ def save_checkpoint(path: Path, network: nn.Module, history: History) -> None:
     if not all(value.isfinite().all() for value in state.values()):
         raise ValueError(f"training diverged, so {path} is left as it was; try a lower --rate")
     with atomic_path(path) as scratch:
-        save_file(state, scratch, {"format_version": str(FORMAT_VERSION), "history": json.dumps(history)})
+        scratch.write_bytes(save(state, {"format_version": str(FORMAT_VERSION), "history": json.dumps(history)}))
 
 
 def load_checkpoint(path: Path) -> tuple[dict[str, Tensor], History]:

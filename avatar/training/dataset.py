@@ -1,14 +1,12 @@
 """The two files that training and evaluation read: `train.npz`, and `test.npz`, which training never opens."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from avatar.files import atomic_path
+from avatar.files import atomic_path, reading
 from avatar.training.bodies import Bodies, BodySpace, fit_body_space
 from avatar.training.poses import distinct_poses, find_clips, split_clips
 
@@ -87,11 +85,8 @@ def _save(path: Path, **arrays: Any) -> None:
 
 
 def _load(path: Path, kind: type) -> tuple[Any, np.ndarray]:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            if archive["format_version"] != FORMAT_VERSION:
-                raise ValueError(f"it has format {archive['format_version']}, and this release reads {FORMAT_VERSION}")
-            arrays = {field.name: archive[field.name] for field in fields(kind)}
-            return kind(**arrays), archive["poses"].astype(np.float32)
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is not a dataset from `avatar train`: {error}") from None
+    with reading(path, "a dataset from `avatar train`"), np.load(path, allow_pickle=False) as archive:
+        if archive["format_version"] != FORMAT_VERSION:
+            raise ValueError(f"it has format {archive['format_version']}, and this release reads {FORMAT_VERSION}")
+        arrays = {field.name: archive[field.name] for field in fields(kind)}
+        return kind(**arrays), archive["poses"].astype(np.float32)

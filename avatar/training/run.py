@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from avatar.files import check_writable
 from avatar.training.dataset import Source, load_training_set, prepare
 
 Stage = Literal["data", "vjointer", "pose-prior", "sdf"]
@@ -56,6 +57,7 @@ def train(run: Path, source: Source, training: Training) -> None:
     from avatar.training import distributed
 
     training.check()
+    check_writable(run / "sdf.safetensors")
     data = training.data or run
     with distributed.joined(cuda=training.device == "cuda" if training.device else torch.cuda.is_available()):
         if "data" in training.stages and distributed.rank() == 0:

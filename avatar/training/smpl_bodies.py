@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from avatar.files import reading
 from avatar.runtime.inputs import checked
 from avatar.skeleton import NUM_JOINTS
 from avatar.training.bodies import Bodies
@@ -38,12 +39,10 @@ def smpl_bodies(model: Path, shapes: Path | None, count: int, test: bool) -> Bod
 
 
 def _read_betas(path: Path) -> np.ndarray:
-    try:
+    with reading(path, "a table of betas"):
         if path.suffix.lower() == ".npy":
             betas = np.load(path, allow_pickle=False)
         else:
             lines = path.read_text(encoding="utf-8-sig").replace(",", " ").strip().splitlines()
             betas = np.loadtxt(lines, ndmin=2, skiprows=sum(line.lstrip('" ')[:1].isalpha() for line in lines[:1]))
-    except (ValueError, EOFError) as error:
-        raise ValueError(f"{path} is not a table of betas: {error}") from None
     return checked(str(path), betas, "bodies", "betas")

@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 import pickle
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from avatar.extras import require_extra
+from avatar.files import reading
 from avatar.skeleton import NUM_JOINTS, PARENTS
 
 _KEYS = ("v_template", "f", "shapedirs", "posedirs", "J_regressor", "kintree_table", "weights")
@@ -85,26 +85,12 @@ def _array(value: Any) -> np.ndarray:
 def read_smpl(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """The arrays of an SMPL model: an official .pkl with its chumpy objects, a plain one, or an .npz."""
     path = Path(path)
-    with path.open("rb") as file:
-        try:
-            content = (
-                np.load(file, allow_pickle=False)
-                if path.suffix.lower() == ".npz"
-                else _Unpickler(file, encoding="latin1").load()
-            )
-            arrays = {key: _array(content[key]) for key in _KEYS}
-        except KeyError as error:
-            raise ValueError(f"{path} is not an SMPL model: it lacks {error}") from None
-        except (
-            pickle.UnpicklingError,
-            zipfile.BadZipFile,
-            EOFError,
-            ValueError,
-            TypeError,
-            IndexError,
-            AttributeError,
-        ) as error:
-            raise ValueError(f"{path} cannot be read as an SMPL model: {error}") from None
+    with path.open("rb") as file, reading(path, "an SMPL model"):
+        packed = path.suffix.lower() == ".npz"
+        content = np.load(file, allow_pickle=False) if packed else _Unpickler(file, encoding="latin1").load()
+        if missing := [key for key in _KEYS if key not in content]:
+            raise ValueError(f"it lacks {missing[0]!r}")
+        arrays = {key: _array(content[key]) for key in _KEYS}
     tree = arrays["kintree_table"]
     if tree.shape != (2, NUM_JOINTS) or tuple(tree[0, 1:]) != PARENTS[1:]:
         raise ValueError(

@@ -8,7 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from avatar.files import EXPORTED
+from avatar.files import EXPORTED, reading
+from avatar.runtime.inputs import checked
 from shapegym.envs.registry import task_of
 from shapegym.envs.wrappers import ShapeConditioning, SkillActions, episodes_of, is_conditioned, skills_of
 from shapegym.policies.network import Network
@@ -29,6 +30,8 @@ class Policy:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._network = Network(path, "policy")
         self.path, self.contract = self._network.path, self._network.contract
+        with reading(self.path, "a policy with a usable contract"):
+            _check_contract(self.contract)
         self.env_id: str = self.contract["env_id"].rpartition(":")[2]  # a file may not name a module to import
 
     @cached_property
@@ -73,6 +76,20 @@ class Policy:
             raise ValueError("The observation holds a NaN or an infinity")
         action = self._network.run(observation=values.reshape(-1, width))
         return action[0] if values.ndim == 1 else action
+
+
+def _check_contract(contract: dict[str, Any]) -> None:
+    kinds = {"env_id": str, "conditioning": bool, "skills": dict | None, "observation_layout": dict}
+    for key, kind in kinds.items():
+        if not isinstance(contract.get(key, ...), kind):  # type: ignore[arg-type]
+            raise ValueError(f"its {key} is missing or of the wrong type")
+    skills, ranges = contract["skills"], contract.get("trained_ranges")
+    if skills is not None and not (isinstance(skills.get("name"), str) and "fingerprint" in skills):
+        raise ValueError("its skills need a name and a fingerprint")
+    if not isinstance(contract.get("trained_shapes"), list | None):
+        raise ValueError("its trained_shapes are not a list")
+    if ranges is not None:
+        checked("its trained_ranges", [ranges.get("legs"), ranges.get("arms")], 2, 2)
 
 
 def shipped_policies() -> list[str]:

@@ -278,3 +278,12 @@ def test_written_bvh_means_the_same_to_another_reader(tmp_path, walk, file_posit
     write_motion(walk, tmp_path / "out.bvh")
     wrist = file_positions(tmp_path / "out.bvh", range(len(walk)))["left_wrist"]
     np.testing.assert_allclose(wrist / 100, walk.joints()[:, 20], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["bvh", "amc", "asf", "deepmimic", "own.bvh", "own.npz"])
+def test_mutated_files_are_read_or_refused(fuzz, text_files, walk, tmp_path, kind):
+    path = text_files.get(kind.replace("asf", "amc"), tmp_path / kind)
+    if kind.startswith("own"):
+        write_motion(walk.trim(0, 0.1), path)
+    mutation = {"deepmimic": "json", "own.npz": "bytes"}.get(kind, "text")
+    fuzz(tmp_path / "07.asf" if kind == "asf" else path, mutation, lambda: read_motion(path).joints())

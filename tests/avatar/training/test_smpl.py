@@ -43,7 +43,7 @@ def test_other_files_are_refused_with_the_cause(smpl_arrays, smpl_file, tmp_path
     (tmp_path / "short.pkl").write_bytes(smpl_file.read_bytes()[:5000])
     np.savez(tmp_path / "smplx.npz", **smpl_arrays | {"kintree_table": np.zeros((2, 55))})
     np.savez(tmp_path / "motion.npz", poses=np.zeros(3))
-    for name, message in {"short.pkl": "cannot be read", "smplx.npz": "24 joints", "motion.npz": "lacks"}.items():
+    for name, message in {"short.pkl": "not an SMPL model", "smplx.npz": "24 joints", "motion.npz": "lacks"}.items():
         with pytest.raises(ValueError, match=message):
             read_smpl(tmp_path / name)
 
