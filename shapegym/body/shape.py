@@ -133,7 +133,7 @@ def parse_shapes(words: Iterable[str]) -> tuple[BodyShape, ...]:
         try:
             legs, arms = map(float, word.split(","))
         except ValueError:
-            if word and Path(word).exists():
+            if Path(word).is_file() or Path(word, "fit.json").is_file():
                 from shapegym.body.avatars import read_avatar
 
                 shapes.append(read_avatar(word))

@@ -124,7 +124,7 @@ def play(command: Play) -> None:
 
     def dressed(take: Take) -> Take:
         wanted = take.shape.physique is not None if command.skin is None else command.skin
-        return take.dressed(character) if character or (wanted and suffix not in ANIMATIONS) else take
+        return take.dressed(character, len(shapes)) if character or (wanted and suffix not in ANIMATIONS) else take
 
     scenes = ([dressed(take) for take in scene] for scene in _scenes(command, policy, shapes))
     if command.output:

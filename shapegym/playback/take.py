@@ -38,11 +38,12 @@ class Take:
     skin: "Skin | None" = None  # drawn in place of the mannequin
     character: "Character | None" = None  # the rig that `skin` came from
 
-    def dressed(self, character: "Character | None" = None) -> "Take":
-        """The same take in the body's own skin, or in a rigged character's."""
-        from shapegym.body.skin import body_skin, character_skin
+    def dressed(self, character: "Character | None" = None, among: int = 1) -> "Take":
+        """The same take in a rigged character's skin, or in the body's own, which is coarser `among` many bodies."""
+        from shapegym.body.skin import DRAWN, body_skin, character_skin
 
-        skin = body_skin(self.shape) if character is None else character_skin(character, self.shape)
+        spacing = DRAWN * min(max(among / _MOST_ABREAST, 1), 2)
+        skin = body_skin(self.shape, spacing) if character is None else character_skin(character, self.shape)
         return replace(self, skin=skin, character=character)
 
     def motion(self) -> Motion:

@@ -67,6 +67,7 @@ class View:
     azimuth: float = 140.0
     elevation: float = -11.0
     zoom: float = 1.0
+    fixed: tuple[tuple[float, float, float], float] | None = None  # instead, the point it looks at and its distance
 
     def orbit(self, right: float, down: float) -> None:
         self.azimuth -= 0.3 * right
@@ -138,9 +139,11 @@ class Stage:
         extents = (np.abs(points @ np.array([right, np.cross(right, ahead)]).T) + margins) / (aspect, 1.0)
         distance = (extents.max(axis=1) / slope - points @ ahead).max()
         camera = self._camera
-        camera.lookat, camera.distance = target, distance / view.zoom
+        camera.lookat, camera.distance = view.fixed or (target, distance / view.zoom)
         camera.azimuth, camera.elevation = view.azimuth, view.elevation
         self.shadow_radius = float(np.linalg.norm(points, axis=1).max() + 1.5)
+        if view.fixed:  # or the shadows of figures at rest would shimmer as the others move
+            target, self.shadow_radius = camera.lookat, 0.6 * camera.distance
         self._data.light_xpos[0] = target - 2 * self.shadow_radius * _SUN
 
     def _add_goal(self, goal: np.ndarray, centre: np.ndarray, colour: tuple[float, ...]) -> None:
