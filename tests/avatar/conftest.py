@@ -1,17 +1,7 @@
-import json
-import shutil
-import struct
-import subprocess
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
 import avatar
-
-NODE_MODULES = Path(__file__).parents[1] / "node_modules"
 
 
 @pytest.fixture(scope="session")
@@ -26,69 +16,3 @@ def bent_pose():
     pose = np.zeros((24, 3), np.float32)
     pose[0], pose[1, 0], pose[4, 0], pose[18, 1], pose[17, 2] = (0.1, 0.6, 0), -1.3, 1.9, -1.9, 1.1
     return pose
-
-
-@pytest.fixture(scope="session")
-def node_package():
-    """A function that gives the folder of an npm package from tests/package.json, or skips the test."""
-
-    def find(name):
-        if not (NODE_MODULES / name).is_dir():
-            pytest.skip(f"{name} is not installed: npm install --prefix tests --no-package-lock")
-        return NODE_MODULES / name
-
-    return find
-
-
-@pytest.fixture(scope="session")
-def validate_gltf(node_package):
-    """A function that gives the Khronos validator's errors and warnings for a GLB file."""
-    validator = node_package("gltf-validator")
-    if not shutil.which("node"):
-        pytest.skip("node is not installed")
-    script = """require(process.argv[1]).validateBytes(new Uint8Array(require("fs").readFileSync(process.argv[2])))
-        .then(report => console.log(JSON.stringify(report.issues.messages)))"""
-
-    def validate(path):
-        output = subprocess.run(["node", "-e", script, validator, path], check=True, capture_output=True).stdout
-        return [message for message in json.loads(output) if message["severity"] <= 1]
-
-    return validate
-
-
-@pytest.fixture(scope="session")
-def play_gltf():
-    """A function that plays a GLB's first animation to a keyframe's time by glTF's rules, sharing no code with ours."""
-
-    def play(path, seconds):
-        content = Path(path).read_bytes()
-        (length,) = struct.unpack_from("<I", content, 12)
-        file, data = json.loads(content[20 : 20 + length]), content[28 + length :]
-
-        def read(index):
-            accessor = file["accessors"][index]
-            view = file["bufferViews"][accessor["bufferView"]]
-            dtype = {5121: "u1", 5126: "<f4"}[accessor["componentType"]]
-            return np.frombuffer(data[view["byteOffset"] :][: view["byteLength"]], dtype).reshape(accessor["count"], -1)
-
-        nodes, animation, world = file["nodes"], file["animations"][0], {}
-        for channel in animation["channels"]:
-            sampler = animation["samplers"][channel["sampler"]]
-            key = np.abs(read(sampler["input"]) - seconds).argmin()
-            nodes[channel["target"]["node"]][channel["target"]["path"]] = read(sampler["output"])[key].astype(float)
-        pending = [(root, np.eye(4)) for root in file["scenes"][0]["nodes"]]
-        for index, above in pending:
-            node, local = nodes[index], np.eye(4)
-            local[:3, :3] = Rotation.from_quat(node.get("rotation", (0, 0, 0, 1))).as_matrix() * node.get("scale", 1)
-            local[:3, 3] = node.get("translation", 0)
-            world[index] = above @ np.reshape(node.get("matrix", local.T), (4, 4)).T
-            pending += [(child, world[index]) for child in node.get("children", [])]
-        skin = file["skins"][0]
-        attributes = {name: read(index) for name, index in file["meshes"][0]["primitives"][0]["attributes"].items()}
-        matrices = [world[joint] for joint in skin["joints"]] @ read(skin["inverseBindMatrices"]).reshape(-1, 4, 4).mT
-        rest = np.pad(attributes["POSITION"], [(0, 0), (0, 1)], constant_values=1)
-        vertices = np.einsum("vk,vkij,vj->vi", attributes["WEIGHTS_0"], matrices[attributes["JOINTS_0"]], rest)[:, :3]
-        places = {nodes[index].get("name"): matrix[:3, 3] for index, matrix in world.items()}
-        return SimpleNamespace(file=file, data=data, vertices=vertices, places=places)
-
-    return play
