@@ -8,6 +8,7 @@ from avatar.skeleton import JOINT_NAMES
 
 if TYPE_CHECKING:
     from avatar.fitting.collision import scene_collision, self_intersection
+    from avatar.fitting.finetune import finetune
     from avatar.fitting.fit import fit
     from avatar.fitting.result import Fit, load_fit
     from avatar.fitting.scans import read_scan
@@ -24,6 +25,7 @@ _LAZY = {
     "load": "runtime.model",
     "read_character": "runtime.character",
     "write_animation": "runtime.gltf",
+    "finetune": "fitting.finetune",
     "fit": "fitting.fit",
     "track": "fitting.track",
     "Track": "fitting.track",
@@ -43,6 +45,7 @@ __all__ = [
     "Fit",
     "Motion",
     "Track",
+    "finetune",
     "fit",
     "from_smpl",
     "load",

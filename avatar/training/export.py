@@ -37,19 +37,23 @@ def load_run(run: Path) -> tuple[TorchAvatar, dict[str, History]]:
     return model, {name: history for name, (_, history) in checkpoints.items()}
 
 
-def export(model: TorchAvatar, folder: Path, histories: dict[str, History]) -> None:
-    """Write the five ONNX files and their model card to `folder`, after checking each against torch."""
+def export(model: TorchAvatar, folder: Path, histories: dict[str, History], like: Path | None = None) -> None:
+    """Write the five ONNX files and their model card to `folder`, after checking each against torch.
+
+    `like` is an exported avatar of the same sizes. Taking its graphs is many times faster than tracing them again.
+    """
     model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
     model.load_state_dict({name: stored(name, value) for name, value in model.state_dict().items()})
     card: dict[str, Any] = {"format_version": FORMAT_VERSION, "joints": JOINT_NAMES, "parents": PARENTS}
     card |= {"training": histories, "files": {}}
     contents = {}
     for kind, (function, example) in _functions(model).items():
-        graph = (
-            _sdf_graph(model, example)
-            if kind == "sdf"
-            else _traced(model, function, example, list(CONTRACTS[kind]["outputs"]), batched=True)
-        )
+        if like is not None:
+            graph = _reweighted(like / f"{kind}.onnx", model)
+        elif kind == "sdf":
+            graph = _sdf_graph(model, example)
+        else:
+            graph = _traced(model, function, example, list(CONTRACTS[kind]["outputs"]), batched=True)
         network = kind.removesuffix("_encoder").removesuffix("_decoder")
         content = contents[f"{kind}.onnx"] = _finished(graph, model, kind, histories[network]).SerializeToString()
         inputs = {name: value.numpy() for name, value in example.items()}
@@ -150,6 +154,16 @@ def _sdf_graph(model: TorchAvatar, example: dict[str, Tensor]) -> onnx.GraphProt
         ],
         list(weights.values()),
     )
+
+
+def _reweighted(path: Path, model: TorchAvatar) -> onnx.GraphProto:
+    """The graph that `_finished` was given for the file `path`, with the weights of `model`."""
+    graph, state = onnx.load_model_from_string(path.read_bytes()).graph, model.state_dict()
+    for tensor in graph.initializer:
+        if (name := tensor.name.removesuffix(".half")) in state:
+            tensor.CopyFrom(numpy_helper.from_array(state[name].numpy(), name))
+    nodes = [node for node in graph.node if node.output[0] not in state]
+    return helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
 
 
 def _finished(graph: onnx.GraphProto, model: TorchAvatar, kind: str, history: History) -> onnx.ModelProto:

@@ -1,0 +1,109 @@
+"""One shape for several scans of a person, and its place in each, from whatever is known about them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from avatar.fitting.cloud import find_view, make_cloud
+from avatar.fitting.clutter import objects, remove_planes
+from avatar.fitting.fit import fit, searcher
+from avatar.fitting.proxy import JOINTS, PLACED
+from avatar.fitting.refine import refine
+from avatar.fitting.registration import View
+from avatar.fitting.result import Fit
+from avatar.fitting.scans import Scan
+from avatar.fitting.solver import Problem
+from avatar.fitting.verdict import ON_BODY
+from avatar.runtime.contract import SHAPE_SIZE
+from avatar.runtime.model import Avatar
+from avatar.skeleton import NUM_JOINTS, unit
+
+_REACH = 0.2  # metres from the fitted body within which points may be clothes or hair
+_FEWEST_ON_BODY = 0.6
+_HELD = 1e7  # the precision of a known joint angle
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A scan, and what is known of it."""
+
+    name: str
+    scan: Scan
+    pose: np.ndarray | None = None
+    alignment: np.ndarray | None = None  # (4, 4) from the avatar's frame to the scan's
+    translation: np.ndarray | None = None
+
+
+def align(model: Avatar, sources: list[Source], metres: float | None, up: str | None) -> list[Fit]:
+    """A fit for each of `sources`, all with one shape. Known joint angles and alignments are kept."""
+    fits = [_first_fit(model, source, metres, up) for source in sources]
+    if len(sources) == 1 and sources[0].pose is None:
+        return fits
+    search, problems = searcher(model, None), []
+    placements = np.array([np.append(np.zeros(3), each.pose) for each in fits])
+    prior = search.prior
+    if sources[0].pose is not None:
+        size, limits = len(prior.mean), np.array([[-np.inf], [np.inf]])
+        prior = replace(prior, mean=placements[:, JOINTS].copy(), precision=_HELD * np.eye(size), limits=limits)
+    for source, each in zip(sources, fits, strict=True):
+        points = person(model, source, each, _REACH).points
+        cloud = make_cloud(objects(points)[0] - each.translation, None)
+        problems.append(Problem(search.proxy, prior, replace(cloud, view=find_view(cloud.points)), 2000))
+    placements, shape = refine(model, problems, placements, np.mean([each.shape for each in fits], axis=0), 20)
+    for index, (source, each, placement) in enumerate(zip(sources, fits, placements, strict=True)):
+        pose = placement[3:].reshape(NUM_JOINTS, 3)
+        pose[1:] = pose[1:] if source.pose is None else source.pose[1:]
+        near = np.abs(model.sdf(problems[index].cloud.points, shape, pose, placement[:3])) < ON_BODY
+        if near.mean() < _FEWEST_ON_BODY:
+            raise ValueError(_misplaced(source))
+        fits[index] = replace(
+            each, shape=shape.astype(np.float32), pose=pose, translation=each.translation + placement[:3]
+        )
+    return fits
+
+
+def _first_fit(model: Avatar, source: Source, metres: float | None, up: str | None) -> Fit:
+    scan, counts = source.scan, {"points": source.scan.total, "dropped": source.scan.dropped}
+    if source.alignment is None:
+        found = fit(scan, model=model, unit=metres, up=up)
+    else:
+        pose = np.zeros((NUM_JOINTS, 3)) if source.pose is None else source.pose
+        known = Fit(np.zeros(SHAPE_SIZE, np.float32), pose, np.zeros(3), source.alignment, **counts)  # type: ignore[arg-type]
+        points = known.from_scan(scan.points)
+        if source.pose is not None:
+            return _placed(model, source, known, points)
+        found = replace(fit(points, model=model, unit=1, up="Y"), transform=source.alignment, **counts)  # type: ignore[arg-type]
+    if not found.success:
+        raise ValueError(f"no person was found in {source.name}: {found.reason}")
+    return found if source.pose is None else replace(found, pose=np.vstack([found.pose[:1], source.pose[1:]]))
+
+
+def _placed(model: Avatar, source: Source, known: Fit, points: np.ndarray) -> Fit:
+    """`known` moved onto the largest thing among `points`. No search is needed, so no clothes can mislead it."""
+    if source.translation is not None:
+        return replace(known, translation=source.translation)
+    if not (found := objects(remove_planes(points)[0])):
+        raise ValueError(_misplaced(source))
+    skin = searcher(model, None).proxy
+    middle = skin.pose(skin.fitted(np.append(np.zeros(3), known.pose)[None, :PLACED])).points[0].mean(axis=0)
+    return replace(known, translation=found[0].mean(axis=0) - middle)
+
+
+def _misplaced(source: Source) -> str:
+    if source.pose is None:
+        return f"{source.name} does not show the same person as the other scans"
+    return f"{source.name} does not show a person in the pose and alignment given for it"
+
+
+def person(model: Avatar, source: Source, found: Fit, reach: float = _REACH, most: int | None = None) -> View:
+    """At `most` so many of the scan's points that are within `reach` of the body, and not on a floor or wall."""
+    scan = source.scan
+    points = found.from_scan(scan.points)
+    planes = remove_planes(points)[1]
+    kept = np.flatnonzero((np.abs(points @ planes[:, :3].T + planes[:, 3]) > planes[:, 4]).all(axis=1))
+    kept = kept[np.abs(points[kept] - found.translation).max(axis=1) < 2][: most and 2 * most]
+    kept = kept[model.sdf(points[kept], found.shape, found.pose, found.translation) < reach][:most]
+    if not objects(points[kept]):
+        raise ValueError(_misplaced(source))
+    normals = None if scan.normals is None else unit(scan.normals[kept] @ found.transform[:3, :3])
+    return View(points[kept], normals, found.pose, found.translation)
