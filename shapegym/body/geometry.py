@@ -1,6 +1,7 @@
 """Where a shape's links sit, and the solids they are made of. Lengths are in metres."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import pi, prod
 
 from shapegym.body.anatomy import SIDES
@@ -75,6 +76,7 @@ LIMB_SOLIDS = {
 }
 
 
+@lru_cache(maxsize=16)  # building one body asks several times
 def links(shape: BodyShape) -> tuple[Link, ...]:
     """The 15 links of `shape`, in the order of `LINKS`."""
     if shape.physique is not None:

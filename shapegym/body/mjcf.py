@@ -37,7 +37,7 @@ def _gains(joint: Joint, shape: BodyShape, weight: float, height: float) -> tupl
 
 
 def _numbers(values: Iterable[float]) -> str:
-    return " ".join(f"{value:.12g}" for value in values)
+    return " ".join(map("{:.12g}".format, values))
 
 
 def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:

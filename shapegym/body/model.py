@@ -1,5 +1,6 @@
 """A shape's compiled MuJoCo model and the measurements that tasks need."""
 
+import threading
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class Sizes(NamedTuple):
 
 
 CONDITIONING_SIZE = 8
+_scratch = threading.local()
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,9 @@ def build_body(shape: BodyShape, integrator: str = "discrete") -> Body:
 
 
 def _check_clearance(model: mujoco.MjModel, shape: BodyShape) -> None:
-    data = mujoco.MjData(model)
+    if not hasattr(_scratch, "data"):  # all bodies have one layout, and a new MjData costs a sixth of building one
+        _scratch.data = mujoco.MjData(model)
+    data = _scratch.data
     data.qpos = model.key_qpos[0]
     mujoco.mj_kinematics(model, data)
     mujoco.mj_collision(model, data)

@@ -191,10 +191,10 @@ class Episodes:
                 self.sim.fetch(rows)
                 watch(rows)
             return transition
-        latents, moving = self.checked(actions, self.skills.latent_size, rows), rows
+        latents, moving = self._latents(self.skills, actions, rows), rows
         within: Rows = ALL
         for count in range(HOLD):
-            step = self.step(self.decode(self.skills, latents[within], moving), moving, observe=False)
+            step = self.step(self.skills.decode(self.sim.state(moving), latents[within]), moving, observe=False)
             if count == 0:
                 total = step
             else:
@@ -211,7 +211,10 @@ class Episodes:
 
     def decode(self, skills: Skills, latents: Any, rows: Rows = ALL) -> np.ndarray:
         """The actions (n, 28) that `skills` takes now for `latents`, which are clipped to [-1, 1]."""
-        return skills.decode(self.sim.state(rows), self.checked(latents, skills.latent_size, rows).clip(-1.0, 1.0))
+        return skills.decode(self.sim.state(rows), self._latents(skills, latents, rows))
+
+    def _latents(self, skills: Skills, latents: Any, rows: Rows) -> np.ndarray:
+        return self.checked(latents, skills.latent_size, rows).clip(-1.0, 1.0)
 
     def step(self, actions: Any, rows: Rows = ALL, *, observe: bool = True) -> Transition:
         """Advance by 1/30 s under `actions` (n, 28), which are clipped to [-1, 1]."""
