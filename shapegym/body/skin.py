@@ -11,8 +11,8 @@ from avatar.runtime.character import Character
 from avatar.runtime.contract import SKELETON_SIZE, SURFACE_SIZE
 from avatar.runtime.encoding import least_squares
 from avatar.runtime.model import Avatar
-from avatar.runtime.skin import Skin, bind
-from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, NUM_JOINTS, forward_kinematics, rotate, unit
+from avatar.runtime.skin import Skin
+from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, rotate, unit
 from shapegym.body import geometry
 from shapegym.body.anatomy import SIDES
 from shapegym.body.avatars import avatar_of, shipped_avatar
@@ -21,8 +21,7 @@ from shapegym.body.shape import BodyShape
 
 #: Metres between a skin's vertices: enough for a whole body on a screen, and for a file that will be seen close up.
 DRAWN, FINE = 0.01, 0.006
-_HIPS, _SHOULDERS = ([JOINT_INDEX[f"{side}_{joint}"] for side in SIDES] for joint in ("hip", "shoulder"))
-_LOWERED, _APART = 0.8, 0.15  # radians from the T-pose at which the arms and the legs are meshed
+_HIPS = [JOINT_INDEX[f"{side}_hip"] for side in SIDES]
 _LEAN_TRUNK, _LEAN_LIMBS = 0.93, 0.86  # the base body's girths over the average avatar's
 _NUDGE = 1e-4
 _MATCHED = (
@@ -38,17 +37,7 @@ class Painted(Skin):
 
 @lru_cache(maxsize=4)
 def _avatar_skin(model: Avatar, code: bytes, spacing: float) -> Skin:
-    """Meshed in an A-pose and skinned back to the T-pose, so that shoulders stay round and thighs do not fuse."""
-    shape, pose = np.frombuffer(code, np.float32), np.zeros((NUM_JOINTS, 3))
-    pose[_SHOULDERS, 2] = -_LOWERED, _LOWERED
-    pose[_HIPS, 2] = _APART, -_APART
-    surface = model.mesh(shape, pose, spacing=spacing)
-    skin = bind(surface, model.parts(surface.vertices, shape, pose), model.joints(shape))
-    positions, rotations = forward_kinematics(skin.joints, pose)
-    turns = np.einsum("vk,vkij->vij", skin.weights, rotations[skin.bones])
-    shifts = np.einsum("vk,vki->vi", skin.weights, (positions - rotate(rotations, skin.joints))[skin.bones])
-    vertices, normals = np.linalg.solve(turns, np.stack([skin.vertices - shifts, skin.normals], axis=2)).T.mT
-    return replace(skin, vertices=vertices, normals=normals)
+    return model.skin(np.frombuffer(code, np.float32), spacing=spacing)
 
 
 @lru_cache(maxsize=64)
@@ -73,11 +62,11 @@ def _grown(points: np.ndarray, skin: Skin, shape: BodyShape) -> np.ndarray:
     legs, arms, trunk = (
         (1.0, 1.0, 1.0) if shape.physique else (_LEAN_LIMBS * shape.legs, _LEAN_LIMBS * shape.arms, _LEAN_TRUNK)
     )
-    floor = skin.vertices[:, 1].min()
-    for at, sole in ((old, floor), (new, -geometry.hip_height(shape))):
+    heights, hips = skin.vertices[:, 1], geometry.hip_height(shape)
+    for at, sole, crown in ((old, heights.min(), heights.max()), (new, -hips, geometry.stature(shape) - hips)):
         at["sole"], at["thigh"] = np.array([at["ankle"][0], sole, at["ankle"][2]]), (at["hip"] + at["knee"]) / 2
         at["waist"] = (0.6 * at["hip"] + 0.4 * at["neck"]) * (0, 1, 1)
-        at["crown"], at["biceps"] = at["neck"] + (0, 0.3, 0), (at["shoulder"] + at["elbow"]) / 2
+        at["crown"], at["biceps"] = np.array([0, crown, at["neck"][2]]), (at["shoulder"] + at["elbow"]) / 2
         at["breastbone"], at["fingers"] = at["shoulder"] * (0, 1, 1), 2.5 * at["hand"] - 1.5 * at["wrist"]
 
     def chain(folded: np.ndarray, axis: int, girths: dict[str, float]) -> np.ndarray:
@@ -95,7 +84,7 @@ def _grown(points: np.ndarray, skin: Skin, shape: BodyShape) -> np.ndarray:
     folded, foot = np.concatenate([np.abs(points[..., :1]), points[..., 1:]], axis=-1), foot_scale(shape)
     hip = (0.5 * legs + 0.5 * trunk) if legs > trunk else (0.3 * legs + 0.7 * trunk)
     girths = {"sole": foot, "ankle": foot, "knee": legs, "thigh": legs, "hip": hip, "waist": (trunk * hip**0.3)}
-    upright = chain(folded, 1, girths | {"neck": 1.0, "crown": 1.0})
+    upright = chain(folded, 1, girths | {"neck": trunk, "crown": trunk})
     girths = {"breastbone": trunk, "shoulder": (arms + trunk) / 2, "biceps": arms, "elbow": arms, "wrist": arms}
     outwards = chain(folded, 0, girths | {"fingers": arms})
     width, height, _ = old["shoulder"]

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from avatar.files import check_writable
 from avatar.runtime.contract import MODEL_CARD
 
 
 def refuse_overwriting(source: Path, output: Path) -> None:
     """`source` is a file, or a personal avatar's folder."""
+    check_writable(output)
     inputs = [source / name for name in ("fit.json", MODEL_CARD)] if source.is_dir() else [source]
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise ValueError(f"{output} is this command's input; write somewhere else")
