@@ -9,6 +9,7 @@ import numpy as np
 import tyro
 
 from avatar.cli.body import check_output
+from avatar.cli.motions import parse_joint_map
 from avatar.cli.scan import ScanOptions, describe_frame
 from avatar.fitting.track import scan_files, track
 from avatar.motion import write_motion
@@ -31,6 +32,8 @@ class TrackCommand:
     """How strongly acceleration is resisted. 0 fits each frame by itself."""
     character: Path | None = None
     """Your own rigged GLB, to perform the motion in the .glb output."""
+    joints: tuple[str, ...] = ()
+    """The character's bones that are matched wrongly, each as ours=theirs, such as left_knee=Bone.012."""
     known: tyro.conf.OmitArgPrefixes[ScanOptions] = field(default_factory=ScanOptions)
 
 
@@ -44,7 +47,9 @@ def main(args: Sequence[str], prog: str) -> None:
         )
     if settings.character and not any(output.suffix.lower() == ".glb" for output in outputs):
         raise ValueError("--character is written as a GLB, so one output's name must end in .glb")
-    character = None if settings.character is None else read_character(settings.character)
+    character = (
+        None if settings.character is None else read_character(settings.character, parse_joint_map(settings.joints))
+    )
     model, known = settings.known.build()
     result = track(files, fps=settings.fps, model=model, smoothing=settings.smoothing, progress=True, **known)
     print(

@@ -6,12 +6,15 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from avatar.fitting.proxy import farthest_points
+from avatar.skeleton import unit
 
 SKIN_AREA = 1.8  # m^2, of an average adult
 POOL = 6000
 _NEIGHBOURS = 8
 _SKETCH = 192
 _DIRECTIONS = 60
+_LAYER = 0.03  # metres of depth between neighbours in the picture, from which they start to count as two layers
+_MOST_LAYERED = 0.17
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,22 +57,23 @@ def find_view(points: np.ndarray) -> np.ndarray | None:
 
     Seen from its camera, a depth scan has one layer: points that are neighbours in the picture are near in depth.
     """
-    points = points[:600] - points[:600].mean(axis=0)
-    offsets = points[:200, None] - points
+    few = points[:600]
+    offsets = few[:200, None] - few
     squared = np.vecdot(offsets, offsets)
     np.fill_diagonal(squared, np.inf)
     directions, layered = spread_directions(_DIRECTIONS).astype(np.float32), []
-    for direction in directions:
-        depths = points @ direction
+    for depths in directions @ few.T:
         apart = np.square(depths[:200, None] - depths)
-        nearest = (squared - apart).argmin(axis=1)
-        layered.append(np.mean(apart[np.arange(len(apart)), nearest].clip(0.03**2, 0.06**2) ** 0.5) / 0.03 - 1)
-    if min(layered) > 0.17:
+        steps = np.sqrt(apart[np.arange(len(apart)), (squared - apart).argmin(axis=1)])
+        layered.append(np.mean((steps / _LAYER - 1).clip(0, 1)))
+    if min(layered) > _MOST_LAYERED:
         return None
-    best = directions[np.argsort(layered)[:3]]
-    axis = np.linalg.svd(best)[2][0]
-    # Skin is mostly convex, so it bulges towards the camera from the middle of its neighbourhood.
-    near = points[KDTree(points).query(points, 20)[1]]
+    view = directions[np.argmin(layered)]
+    near = points[KDTree(points).query(points[:1000], int(np.clip(len(points) // 50, 12, 100)))[1]]
     centred = near - near.mean(axis=1, keepdims=True)
     normals = np.linalg.eigh(centred.mT @ centred)[1][..., 0]
-    return axis * np.copysign(1, (normals @ axis * np.vecdot(centred[:, 0], normals)).sum()).astype(np.float32)
+    for _ in range(8):  # a camera gets few points from skin that it sees edge on
+        facing = normals @ view
+        view = unit((np.sign(facing) / np.maximum(np.abs(facing), 0.2)) @ normals)
+    # Skin is mostly convex, so it bulges towards the camera from the middle of its neighbourhood.
+    return (view * np.copysign(1, (normals @ view * np.vecdot(centred[:, 0], normals)).sum())).astype(np.float32)

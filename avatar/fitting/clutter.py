@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from avatar.fitting.cloud import POOL, SKIN_AREA, neighbour_distances
+from avatar.fitting.cloud import POOL, neighbour_distances
 
 FEWEST = 100
 UNITS = (1.0, 0.01, 0.001)
@@ -16,6 +16,7 @@ UNITS = (1.0, 0.01, 0.001)
 PERSON = (0.6, 2.9)
 _SCENE = (0.5, 60.0)
 _PLANES = 6
+_STRAY = 0.075  # metres: a point with eight neighbours this near is never a stray
 _OBJECTS = 3  # tried, largest first
 
 
@@ -38,7 +39,12 @@ def length(points: np.ndarray) -> float:
 
 def distinct(points: np.ndarray) -> np.ndarray:
     """`points` in the same order without repeats, such as the zeros that depth cameras give for no return."""
-    return points[np.sort(np.unique(points @ [1, np.pi, np.e], return_index=True)[1])]
+    return points[_firsts(points)]
+
+
+def _firsts(points: np.ndarray) -> np.ndarray:
+    """The rising indices of each different row's first appearance."""
+    return np.sort(np.unique(points @ [1, np.pi, np.e], return_index=True)[1])
 
 
 def candidates(points: np.ndarray, unit: float | None, near: np.ndarray | None = None) -> Iterator[Candidate]:
@@ -99,10 +105,11 @@ def _find_plane(points: np.ndarray) -> np.ndarray | None:
 
 def without_strays(points: np.ndarray) -> np.ndarray:
     """The first few thousand of `points`, less those whose neighbours are farther off than they would be on skin."""
-    points = points[:POOL]
+    # Keeping one point a centimetre stops the dense face and fingers of a mesh from crowding out its thighs.
+    points = points[: 2 * POOL]
+    points = points[_firsts(np.floor(points / 0.01))][:POOL]
     reaches = neighbour_distances(points)
-    even = np.sqrt(8 * SKIN_AREA / (np.pi * len(points)))  # a mesh's vertices are far sparser than their median says
-    return points[reaches < max(2.1 * np.median(reaches), min(2.3 * even, 0.08))]
+    return points[reaches < max(2.1 * np.median(reaches), _STRAY)]
 
 
 def objects(points: np.ndarray) -> list[np.ndarray]:

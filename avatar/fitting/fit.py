@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from itertools import islice
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +24,7 @@ from avatar.runtime.model import Avatar, load
 from avatar.skeleton import NUM_JOINTS
 
 _REFINED = 3000  # points
+_ATTEMPTS = 5  # candidates
 
 shipped = cache(load)
 
@@ -66,8 +68,8 @@ def fit(
     if isinstance(found, str):
         return _failure(sample, found)
     figures = {"residual": found.verdict.residual, "inliers": found.verdict.inliers}
-    if found.verdict.objection:
-        return replace(_failure(sample, found.verdict.objection), **figures)
+    if found.verdict.objection():
+        return replace(_failure(sample, found.verdict.objection()), **figures)
 
     joints = model.joints(found.shape, found.placement[3:].reshape(-1, 3), found.placement[:3])[None]
     if start is not None and upward is None and unit is None:
@@ -107,9 +109,9 @@ def find_person(
         placement = np.append(checked("translation", start.translation, 3), checked("pose", start.pose, NUM_JOINTS, 3))
         hint = carried(placement[None], in_metres(start.transform))[0], checked("shape", start.shape, SHAPE_SIZE)
     misses = []
-    for candidate in candidates(points, unit, None if hint is None else hint[0][:3]):
+    for candidate in islice(candidates(points, unit, None if hint is None else hint[0][:3]), _ATTEMPTS):
         found = _fit_candidate(model, candidate, shape, hint)
-        if not found.verdict.objection:
+        if not found.verdict.objection():
             return found
         misses.append(found)
     if misses:
@@ -129,7 +131,7 @@ def _fit_candidate(
     cloud, start = replace(cloud, view=find_view(cloud.points)), None
     if hint is not None:
         start = np.append(hint[0] - centre, mapping.coefficients(hint[1])[0] if known is None else [])[None]
-    state = search.search(cloud, start)
+    state = search.search(cloud, start, 64 if cloud.view is None else 96)
     problem = Problem(search.proxy, search.prior, cloud, _REFINED)
     state = problem.settle(state, (0.01,) * 3)[0]
     shape = mapping.shape(state[PLACED:]) if known is None else known

@@ -15,10 +15,12 @@ from avatar.fitting.verdict import judge
 
 POINTS = 1000  # kept of each frame
 _REACH = 0.4  # metres from the body within which the next frame's points are looked for
+_JUMP = 0.6  # radians in one frame that are more likely a correction than a movement
 _UNEXPLAINED = 0.025  # metres
 #: How much more trouble than usual has a frame's limbs, and then its whole body, searched for again.
 _LIMB_ASTRAY, _BODY_ASTRAY = 0.012, 0.1
-_VIEW_EVERY = 15
+_PATIENCE = 10  # frames between searches of the whole scene that find nothing better
+_VIEW_EVERY = 15  # frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +41,9 @@ class Follower:
     planes: np.ndarray  # the floor and walls, which stay where they are
     view: np.ndarray | None
     recent: deque[np.ndarray]  # the last two placements
-    troubles: deque[float] = field(default_factory=lambda: deque(maxlen=60))
+    troubles: deque[float] = field(default_factory=lambda: deque(maxlen=150))
     frames: int = 0
+    next_search: int = 0
 
     def next(self, points: np.ndarray) -> Frame | None:
         """The body among `points` (N, 3), in metres, or None if it is not there."""
@@ -48,16 +51,19 @@ class Follower:
         expected, self.frames = last.copy(), self.frames + 1
         for part in (slice(3), JOINTS):
             expected[part] += 0.6 * (last - self.recent[0])[part]
-        skin = self.searcher.rough_proxy.pose(self.searcher.rough_proxy.fitted(np.append([0, 0, 0], last[3:])[None]))
-        near = points[KDTree(skin.points[0] + last[:3]).query(points, distance_upper_bound=_REACH)[0] < np.inf]
+        skin = self.searcher.rough_proxy.pose(np.append([0, 0, 0], last[3:])[None]).points[0] + last[:3]
+        near = points[KDTree(skin).query(points, distance_upper_bound=_REACH)[0] < np.inf]
         frame = self._frame(without_strays(near[: 2 * POINTS]), expected) if len(near) >= FEWEST else None
-        if frame is None or self._astray(frame, _BODY_ASTRAY):  # the person may have left the neighbourhood
+        if (frame is None or self._astray(frame, _BODY_ASTRAY)) and self.frames >= self.next_search:
             found = [self._frame(own, None) for own in objects(points)[:2]]
-            frame = min(filter(None, [frame, *found]), key=lambda frame: frame.trouble, default=None)
+            best = min(filter(None, [frame, *found]), key=lambda frame: frame.trouble, default=None)
+            frame, self.next_search = best, self.frames + _PATIENCE * (best is frame is not None)
         if frame is None or not self._is_person(frame):
             self.recent.append(last)
             return None
-        jumped = np.abs(frame.placement - last)[JOINTS].max() > 0.7 or np.abs(frame.placement - last)[:3].max() > _REACH
+        jumped = (
+            np.abs(frame.placement - last)[JOINTS].max() > _JUMP or np.abs(frame.placement - last)[:3].max() > _REACH
+        )
         self.recent.extend([frame.placement] * (1 + jumped))
         self.troubles.append(frame.trouble)
         return frame
@@ -72,17 +78,27 @@ class Follower:
         cloud = replace(cloud, points=cloud.points[:POINTS].copy())
         if expected is None:
             return self._scored(cloud, centre, self.searcher.search(cloud, starts=24))
-        return self.follow(cloud, centre, expected)
-
-    def follow(self, cloud: Cloud, centre: np.ndarray, expected: np.ndarray) -> Frame:
-        frame = self._scored(cloud, centre, state := self.searcher.follow(cloud, (expected - centre)[None]))
+        frame = self._scored(cloud, centre, state := self.searcher.nudge(cloud, (expected - centre)[None]))
+        if self._astray(frame, _LIMB_ASTRAY / 2):
+            state = self.searcher.reach(cloud, np.vstack([state, self.recent[-1] - centre]))
+            frame = self._scored(cloud, centre, state)
         if self._astray(frame, _LIMB_ASTRAY):
             frame = self._scored(cloud, centre, self.searcher.repair(cloud, state, 2))
         return frame
 
     def _astray(self, frame: Frame, margin: float) -> bool:
-        usual = float(np.median(self.troubles)) if self.troubles else frame.trouble
+        usual = float(np.quantile(self.troubles, 0.3)) if self.troubles else frame.trouble
         return frame.trouble > 1.3 * usual + margin
+
+    def revise(self, frame: Frame, neighbour: Frame) -> Frame:
+        """`frame`, or what its `neighbour` leads to if that fits it as well."""
+        astray = self._astray(frame, _LIMB_ASTRAY)
+        if not astray and np.abs(frame.placement - neighbour.placement)[JOINTS].max() < _JUMP:
+            return frame
+        own, start = (np.array([each.placement - frame.centre]) for each in (frame, neighbour))
+        other = (self.searcher.reach if astray else self.searcher.nudge)(frame.cloud, start)
+        energies = self.searcher.middling(frame.cloud).energies(np.vstack([own, other]))
+        return self._scored(frame.cloud, frame.centre, other) if energies[1] < energies[0] + 3 else frame
 
     def _scored(self, cloud: Cloud, centre: np.ndarray, state: np.ndarray) -> Frame:
         problem = self.searcher.middling(cloud)
@@ -93,10 +109,10 @@ class Follower:
         )
 
     def _is_person(self, frame: Frame) -> bool:
-        if frame.trouble < 0.1:
+        if not self._astray(frame, 3 * _LIMB_ASTRAY):
             return True
         problem, state = Problem(self.searcher.proxy, self.searcher.prior, frame.cloud), frame.placement - frame.centre
         posed = problem.proxy.pose(state[None])
         rows = problem.matches(posed, 1)
         signs = -np.sign(np.vecdot(rows.directions[0], posed.normals[0, rows.index[0]]))
-        return not judge(problem, state, signs * rows.residuals[0]).objection
+        return not judge(problem, state, signs * rows.residuals[0]).objection(lenience=2)

@@ -12,6 +12,7 @@ from avatar.skeleton import JOINT_INDEX, mirror_pose
 EXAMPLES = 2000
 _SPREAD = 1.4  # decoded codes vary less than the captured poses do
 _SLACK = 0.1  # radians: how far any joint may stray from the prior's poses
+_TAILS = 100.0
 _LIMIT_MARGIN, _LIMIT_SOFTNESS = 0.15, 0.08
 
 
@@ -27,11 +28,13 @@ class Prior:
         poses, coefficients = states[:, JOINTS], states[:, PLACED:]
         pull, excess = (poses - self.mean) @ self.precision, (poses - poses.clip(*self.limits)) / _LIMIT_SOFTNESS
         energies = np.vecdot(pull, poses - self.mean) + np.vecdot(excess, excess)
+        # Tails heavier than a Gaussian's let the points prove a pose that is unlike any the prior has seen.
+        weights, energies = 1 / (1 + energies[:, None] / _TAILS), _TAILS * np.log1p(energies / _TAILS)
         gradients, diagonals = np.zeros_like(states), np.zeros_like(states)
-        gradients[:, JOINTS], gradients[:, PLACED:] = pull + excess / _LIMIT_SOFTNESS, coefficients
-        diagonals[:, JOINTS], diagonals[:, PLACED:] = (excess != 0) / _LIMIT_SOFTNESS**2, 1
+        gradients[:, JOINTS], gradients[:, PLACED:] = weights * (pull + excess / _LIMIT_SOFTNESS), coefficients
+        diagonals[:, JOINTS], diagonals[:, PLACED:] = weights * (excess != 0) / _LIMIT_SOFTNESS**2, 1
         hessians = np.zeros((*states.shape, states.shape[1]))
-        hessians[:, JOINTS, JOINTS] = self.precision
+        hessians[:, JOINTS, JOINTS] = weights[..., None] * self.precision
         np.einsum("bii->bi", hessians)[:] += diagonals
         return (energies + np.vecdot(coefficients, coefficients)) / 2, gradients, hessians
 

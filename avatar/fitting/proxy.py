@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from avatar.runtime.contract import SHAPE_SIZE, SKELETON_SIZE, SURFACE_SIZE
 from avatar.runtime.model import Avatar
-from avatar.skeleton import NUM_JOINTS, PARENTS, forward_kinematics, unit
+from avatar.skeleton import NUM_JOINTS, PARENTS, unit
 
 POINTS = 2048
 ROOT, JOINTS, PLACED = slice(3, 6), slice(6, 75), 75  # of a state; its coefficients start at PLACED
@@ -74,16 +74,16 @@ class Proxy:
 
     def fitted(self, states: np.ndarray) -> np.ndarray:
         """`states` of a coarser or finer proxy, cut or padded to this one's size."""
-        return np.pad(states[:, : self.size], [(0, 0), (0, max(0, self.size - states.shape[1]))])
+        return np.hstack([states[:, : self.size], np.zeros((len(states), max(0, self.size - states.shape[1])))])
 
     def pose(self, states: np.ndarray) -> Posed:
         count, coefficients = len(states), states[:, PLACED:].astype(np.float32)
-        rest = self.joints + np.tensordot(coefficients, self.joint_modes, 1)
-        joints, rotations = forward_kinematics(rest, states[:, 3:PLACED].reshape(count, -1, 3), states[:, :3])
-        joints, rotations = joints.astype(np.float32), rotations.astype(np.float32)
+        rest = self.joints + (coefficients @ self.joint_modes.reshape(-1, 3 * NUM_JOINTS)).reshape(count, -1, 3)
+        joints, rotations = _kinematics(rest, states)
         turns = (self.weights @ rotations.reshape(count, -1, 9)).reshape(count, -1, 3, 3)
-        shifts = self.weights @ (joints - _apply(rotations, rest))
-        points = _apply(turns, self.points + np.tensordot(coefficients, self.point_modes, 1)) + shifts
+        shifts = self.weights @ (joints - (rotations @ rest[..., None])[..., 0])
+        points = self.points + (coefficients @ self.point_modes.reshape(-1, self.points.size)).reshape(count, -1, 3)
+        points = _apply(turns, points) + shifts
         return Posed(points, _apply(turns, self.normals), turns, joints, rotations)
 
     def slopes(
@@ -120,10 +120,23 @@ def moved(states: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return result
 
 
+def _kinematics(rest: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`skeleton.forward_kinematics` in four products, each of which doubles how far up the tree a joint has reached."""
+    angles = states[:, 3:PLACED].reshape(len(states), -1, 3).astype(np.float32)
+    angle, cross = np.sqrt(np.vecdot(angles, angles))[..., None, None] + 1e-6, _cross_matrices(angles)
+    frames = np.tile(np.eye(4, dtype=np.float32), (len(states), NUM_JOINTS + 1, 1, 1))  # the last is the world
+    frames[:, :-1, :3, :3] += np.sin(angle) / angle * cross + 2 * np.square(np.sin(angle / 2) / angle) * cross @ cross
+    above = np.array([*PARENTS, -1])
+    frames[:, 0, :3, 3], frames[:, 1:-1, :3, 3] = states[:, :3], rest[:, 1:] - rest[:, above[1:-1]]
+    for _ in range(4):
+        frames, above = frames[:, above] @ frames, above[above]
+    return frames[:, :-1, :3, 3], frames[:, :-1, :3, :3]
+
+
 def _apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """`skeleton.rotate`, several times faster on long batches."""
     result = np.empty(matrices.shape[:-1], np.float32)
-    x, y, z = np.moveaxis(vectors, -1, 0)
+    x, y, z = vectors[..., 0], vectors[..., 1], vectors[..., 2]
     for row in range(3):
         result[..., row] = matrices[..., row, 0] * x + matrices[..., row, 1] * y + matrices[..., row, 2] * z
     return result
@@ -173,7 +186,7 @@ def shaped_proxy(model: Avatar) -> Proxy:
     base = fixed_proxy(model, average)
     codes = np.random.default_rng(0).standard_normal((1000, SKELETON_SIZE))
     offsets = (model.decode_skeletons(codes) - base.joints).reshape(len(codes), -1)
-    left, spreads, axes = np.linalg.svd(offsets / np.sqrt(len(codes)), full_matrices=False)
+    _, spreads, axes = np.linalg.svd(offsets / np.sqrt(len(codes)), full_matrices=False)
     bone_modes = ((spreads[:BONE_MODES, None] + 1e-6) * axes[:BONE_MODES]).reshape(BONE_MODES, NUM_JOINTS, 3)
 
     bones = base.joints[_TIPS] - base.joints

@@ -17,7 +17,7 @@ _COVERED = 256  # proxy points that must each have data near them
 _COVERING = 1500  # data points that they are compared with
 _COVER_SCALE = 0.03
 _HIDDEN = 0.05  # metres added to the distance of skin that faces away from the camera
-_BEHIND = 0.3  # what a metre behind the data counts for, where it may be hidden
+_BEHIND = 0.1  # what a metre behind the data counts for, where it may be hidden
 _DAMPING = 3.0
 _LONGEST_TURN = 0.6  # radians in one step
 

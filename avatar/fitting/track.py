@@ -114,7 +114,7 @@ def track(
     placements = np.array([frame.placement for frame in frames if frame])[nearest] - centre
     problems = [frame and Problem(search.proxy, search.prior, _shifted(frame, centre), POINTS) for frame in frames]
     span = slice(seen[0], seen[-1] + 1)
-    for _ in tqdm(range(3), "smoothing", unit="pass", disable=None if progress else True, leave=False):
+    for _ in tqdm(range(2), "smoothing", unit="pass", disable=None if progress else True, leave=False):
         placements[span] = smooth(model, shape, problems[span], placements[span], fps, smoothing)
     placements = placements[np.arange(len(frames)).clip(seen[0], seen[-1])]
     residuals = np.array([_residual(model, shape, *pair) for pair in zip(problems, placements, strict=True)])
@@ -142,9 +142,9 @@ def _first_sighting(
     reasons = []
     for index in np.unique(np.linspace(0, len(sources) - 1, _ATTEMPTS).astype(int)):
         found = find_person(model, read_scan(sources[index]), shape, unit)
-        if not isinstance(found, str) and not found.verdict.objection:
+        if not isinstance(found, str) and not found.verdict.objection():
             return int(index), found
-        reasons.append(found if isinstance(found, str) else found.verdict.objection)
+        reasons.append(found if isinstance(found, str) else found.verdict.objection())
     raise ValueError(f"no person was found in {len(reasons)} frames across the sequence; in the first, {reasons[0]}")
 
 
@@ -164,13 +164,10 @@ def _follow(
                 frames[index], dropped = follower.next(found.candidate.unit * scan.points), dropped + scan.dropped
                 bar.update()
     # A limb is found again some frames after it went astray. Going backwards from there mends those frames too.
+    follower.troubles = deque(frame.trouble for frame in frames if frame)
     for index in range(len(frames) - 2, -1, -1):
-        frame, later = frames[index], frames[index + 1]
-        if frame and later and np.abs(frame.placement - later.placement)[6:].max() > 0.5:
-            problem, own = search.middling(frame.cloud), (frame.placement - frame.centre)[None]
-            other = search.follow(frame.cloud, (later.placement - frame.centre)[None])
-            if problem.energies(other)[0] < problem.energies(own)[0] + 3:
-                frames[index] = replace(frame, placement=other[0] + frame.centre)
+        if (frame := frames[index]) and (later := frames[index + 1]):
+            frames[index] = follower.revise(frame, later)
     return frames, dropped
 
 
