@@ -45,6 +45,7 @@ class Skills:
         self._encoder: Network | None = None
         self.contract = self._decoder.contract
         self.fingerprint: str = self.contract["fingerprint"]
+        self.method: str = self.contract["training"]["recipe"]["method"]
         self.latent_size = self._decoder.input_widths["latent"]
 
     @classmethod

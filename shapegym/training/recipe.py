@@ -1,11 +1,12 @@
 """The settings of a PPO run, and the tuned ones for each task. Importing this does not need torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shapegym.body.avatars import sample_avatars
 from shapegym.body.shape import BodyShape, parse_shapes
+from shapegym.policies.skills import Skills
 
 
 @dataclass(frozen=True)
@@ -78,19 +79,31 @@ _DIRECT = {
     "ShapeReach-v0": Recipe(samples=45_000_000, gamma=0.99, episode_seconds=4.5),
     "ShapeGetUp-v0": Recipe(samples=27_000_000, noise=0.25, follow=0.3, lift=0.55, episode_seconds=4.5),
 }
+_OVER_SKILLS = Recipe(
+    samples=2_000_000,
+    horizon=6,
+    gamma=0.95,
+    gae_lambda=0.9,
+    entropy=0.0,
+    noise=0.6,
+    weaning=(0.15, 0.5),
+    hush=0.03,
+    latent_limit=0.35,
+)
+_NATURAL = replace(_OVER_SKILLS, samples=4_000_000, avatars=12, latent_limit=0.2, smoothness=0.6, calm=3.0)
+_UNIVERSAL = {
+    "ShapeLocation-v0": replace(_NATURAL, samples=3_000_000, weaning=(0.06, 0.35), smoothness=1.0, grip=0.6),
+    "ShapeReach-v0": replace(_NATURAL, samples=5_000_000, weaning=(0.1, 0.6), smoothness=0.4, grip=0.3, calm=2.0),
+    "ShapeGetUp-v0": replace(_NATURAL, samples=3_000_000, gamma=0.97, smoothness=0.4),
+}
 
 
 def tuned_recipe(env_id: str, skills: str | None = None) -> Recipe:
+    """Over one of the paper's embeddings, a policy sees and trains on what the paper's did."""
     if skills is None:
         return _DIRECT.get(env_id, Recipe())
-    return Recipe(
-        samples=3_500_000,
-        skills=skills,
-        envs=280,
-        horizon=6,
-        gamma=0.95,
-        gae_lambda=0.9,
-        entropy=0.0,
-        noise=0.6,
-        hush=0.03,
-    )
+    method = Skills(skills).method
+    if method == "universal":
+        return replace(_UNIVERSAL.get(env_id, _NATURAL), skills=skills)
+    recipe = replace(_OVER_SKILLS, skills=skills, conditioning=method == "shape-aware")
+    return replace(recipe, shapes=("base",), samples=800_000) if method == "baseline" else recipe
