@@ -135,6 +135,7 @@ def measure_links(model: "Avatar", shape: np.ndarray) -> tuple[float, float, tup
     foot, box = np.ptp(own["foot"].span(0)) / _BASE_FOOT, geometry.LIMB_SOLIDS["foot"]
     size = (box.size[0] * foot, min(box.size[1] * foot, hip - _GAP), box.size[2] * legs)
     limbs["foot"] = Solid("box", size, (box.centre[0] * foot, 0, box.centre[2] * legs))
+    solids: dict[str, tuple[Solid, ...]]
     solids = {link: (solid.weighing(_DENSITY * own[link].volume / 2),) for link, solid in limbs.items()}
 
     trunk, waist = flesh.of("pelvis", "torso", "thigh"), at["torso"]

@@ -30,7 +30,8 @@ class ShapeEnv(gym.Env):
         height: int = 480,
         **options: Any,
     ) -> None:
-        self.episodes = Episodes(task, 1, randomize=True, **{"shapes": BodyShape()} | with_scales(options))
+        options = {"shapes": BodyShape()} | with_scales(options)
+        self.episodes = Episodes(task, 1, randomize=True, **options)
         self.observation_space, self.action_space = self.episodes.observation_space, self.episodes.action_space
         self.render_mode = render_mode
         self._screen = Screen(self.episodes, render_mode, width, height)
