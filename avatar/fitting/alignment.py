@@ -7,7 +7,7 @@ import numpy as np
 from avatar.fitting.cloud import find_view, make_cloud
 from avatar.fitting.clutter import objects, remove_planes
 from avatar.fitting.fit import fit, searcher
-from avatar.fitting.proxy import JOINTS, PLACED
+from avatar.fitting.proxy import JOINTS
 from avatar.fitting.refine import refine
 from avatar.fitting.registration import View
 from avatar.fitting.result import Fit
@@ -16,10 +16,13 @@ from avatar.fitting.solver import Problem
 from avatar.fitting.verdict import ON_BODY
 from avatar.runtime.contract import SHAPE_SIZE
 from avatar.runtime.model import Avatar
-from avatar.skeleton import NUM_JOINTS, unit
+from avatar.skeleton import JOINT_INDEX, NUM_JOINTS, unit
 
 _REACH = 0.2  # metres from the fitted body within which points may be clothes or hair
 _FEWEST_ON_BODY = 0.6
+_POINTS, _FEWEST_POINTS = 80_000, 10_000  # of all the scans, and of each
+_MISLEADING = 0.005  # share of a scan that, lying under the feet, may have drawn them down
+_ANKLES = [JOINT_INDEX["left_ankle"], JOINT_INDEX["right_ankle"]]
 _HELD = 1e7  # the precision of a known joint angle
 
 
@@ -34,20 +37,31 @@ class Source:
     translation: np.ndarray | None = None
 
 
-def align(model: Avatar, sources: list[Source], metres: float | None, up: str | None) -> list[Fit]:
-    """A fit for each of `sources`, all with one shape. Known joint angles and alignments are kept."""
-    fits = [_first_fit(model, source, metres, up) for source in sources]
-    if len(sources) == 1 and sources[0].pose is None:
-        return fits
+def align(model: Avatar, sources: list[Source], metres: float | None, up: str | None) -> tuple[list[Fit], list[View]]:
+    """A fit for each of `sources`, all with one shape, and the person's points. What is known is kept."""
+    fits, views = [], []
+    for source in sources:
+        found = _first_fit(model, source, metres, up)
+        scan, buried = _cleared(source.scan, found, model.joints(found.shape, found.pose, found.translation))
+        source = replace(source, scan=scan)
+        if buried > _MISLEADING:
+            found = _first_fit(model, source, found.unit, up)
+        fits.append(found)
+        views.append(_near(model, source, found, max(_POINTS // len(sources), _FEWEST_POINTS)))
+    if len(sources) > 1 or sources[0].pose is not None:
+        fits = _together(model, sources, fits, views)
+    return fits, [replace(view, pose=f.pose, translation=f.translation) for view, f in zip(views, fits, strict=True)]
+
+
+def _together(model: Avatar, sources: list[Source], fits: list[Fit], views: list[View]) -> list[Fit]:
     search, problems = searcher(model, None), []
     placements = np.array([np.append(np.zeros(3), each.pose) for each in fits])
     prior = search.prior
     if sources[0].pose is not None:
         size, limits = len(prior.mean), np.array([[-np.inf], [np.inf]])
         prior = replace(prior, mean=placements[:, JOINTS].copy(), precision=_HELD * np.eye(size), limits=limits)
-    for source, each in zip(sources, fits, strict=True):
-        points = person(model, source, each, _REACH).points
-        cloud = make_cloud(objects(points)[0] - each.translation, None)
+    for view in views:
+        cloud = make_cloud(objects(view.points)[0] - view.translation, None)
         problems.append(Problem(search.proxy, prior, replace(cloud, view=find_view(cloud.points)), 2000))
     placements, shape = refine(model, problems, placements, np.mean([each.shape for each in fits], axis=0), 20)
     for index, (source, each, placement) in enumerate(zip(sources, fits, placements, strict=True)):
@@ -85,7 +99,7 @@ def _placed(model: Avatar, source: Source, known: Fit, points: np.ndarray) -> Fi
     if not (found := objects(remove_planes(points)[0])):
         raise ValueError(_misplaced(source))
     skin = searcher(model, None).proxy
-    middle = skin.pose(skin.fitted(np.append(np.zeros(3), known.pose)[None, :PLACED])).points[0].mean(axis=0)
+    middle = skin.pose(skin.fitted(np.append(np.zeros(3), known.pose)[None])).points[0].mean(axis=0)
     return replace(known, translation=found[0].mean(axis=0) - middle)
 
 
@@ -95,14 +109,27 @@ def _misplaced(source: Source) -> str:
     return f"{source.name} does not show a person in the pose and alignment given for it"
 
 
-def person(model: Avatar, source: Source, found: Fit, reach: float = _REACH, most: int | None = None) -> View:
-    """At `most` so many of the scan's points that are within `reach` of the body, and not on a floor or wall."""
-    scan = source.scan
+def _cleared(scan: Scan, found: Fit, joints: np.ndarray) -> tuple[Scan, float]:
+    """`scan` without floors, walls and whatever is under the feet, like a turntable; and the share that was under."""
     points = found.from_scan(scan.points)
     planes = remove_planes(points)[1]
-    kept = np.flatnonzero((np.abs(points @ planes[:, :3].T + planes[:, 3]) > planes[:, 4]).all(axis=1))
-    kept = kept[np.abs(points[kept] - found.translation).max(axis=1) < 2][: most and 2 * most]
-    kept = kept[model.sdf(points[kept], found.shape, found.pose, found.translation) < reach][:most]
+    normals, shifts = (
+        values * np.sign(planes[:, :3] @ joints[0] + planes[:, 3]) for values in (planes[:, :3].T, planes[:, 3])
+    )
+    heights, joint_heights = points @ normals + shifts, joints @ normals + shifts
+    ground = (np.abs(joint_heights[_ANKLES].min(axis=0)) < 0.2) & (joint_heights[0] > 0.4)
+    under = (heights < -planes[:, 4])[:, ground].any(axis=1)
+    kept = (np.abs(heights) > planes[:, 4]).all(axis=1) & ~under
+    return replace(
+        scan, points=scan.points[kept], normals=None if scan.normals is None else scan.normals[kept]
+    ), under.mean()
+
+
+def _near(model: Avatar, source: Source, found: Fit, most: int) -> View:
+    """At `most` so many of the scan's points that could be the fitted body, its clothes or its hair."""
+    scan, points = source.scan, found.from_scan(source.scan.points)
+    kept = np.flatnonzero(np.abs(points - found.translation).max(axis=1) < 2)[: 2 * most]
+    kept = kept[model.sdf(points[kept], found.shape, found.pose, found.translation) < _REACH][:most]
     if not objects(points[kept]):
         raise ValueError(_misplaced(source))
     normals = None if scan.normals is None else unit(scan.normals[kept] @ found.transform[:3, :3])

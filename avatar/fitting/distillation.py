@@ -62,7 +62,7 @@ def personalise(
 def distil(
     module: TorchAvatar, shape: Tensor, skin: Skin, offsets: np.ndarray, scanned: Tensor, steps: int, progress: bool
 ) -> None:
-    """Train `module` in place, so that the `skin` of `shape` moves by `offsets` (V, 3), above all in `scanned` poses."""
+    """Train `module` in place, so that the `skin` of `shape` moves by `offsets`, above all in `scanned` poses."""
     field, rng = module.sdf, np.random.default_rng(0)
     count = max(1, steps * _POINTS // (_KEPT * _EPOCHS)) * _POSES
     poses = _poses(module, scanned, count, rng)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from avatar.extras import require_extra
-from avatar.fitting.alignment import Source, align, person
+from avatar.files import check_writable
+from avatar.fitting.alignment import Source, align
 from avatar.fitting.fit import shipped
 from avatar.fitting.frames import check_frame
 from avatar.fitting.registration import View, register
@@ -22,7 +23,6 @@ from avatar.skeleton import NUM_JOINTS
 
 STEPS = 300
 MAX_SCANS = 100
-_POINTS, _FEWEST_POINTS = 80_000, 10_000  # of all the scans, and of each
 _SPACING = 0.007
 
 
@@ -66,9 +66,8 @@ def finetune(
     if (unit is not None or up is not None) and (alignments is not None or fits is not None):
         raise ValueError("an alignment or a fit already gives the scan's unit and up axis; leave those out")
     sources = _sources(list(scans) if isinstance(scans, list | tuple) else [scans], poses, alignments, fits)  # type: ignore[list-item]
-    found = align(model, sources, unit, up)
-    shape, most = found[0].shape, max(_POINTS // len(sources), _FEWEST_POINTS)
-    views = [person(model, source, each, most=most) for source, each in zip(sources, found, strict=True)]
+    found, views = align(model, sources, unit, up)
+    shape = found[0].shape
     skin = model.skin(shape, spacing=_SPACING)
     offsets = register(model, shape, skin, views)
 
@@ -89,6 +88,7 @@ def _check_folder(folder: Path, model: Avatar) -> None:
     personal = (folder / PERSONAL_FIT).is_file() and (folder / "sdf.onnx").is_file()
     if folder.exists() and not personal and (not folder.is_dir() or any(folder.iterdir())):
         raise ValueError(f"{folder} exists and is not a personal avatar; name a new or empty folder")
+    check_writable(folder / PERSONAL_FIT)
 
 
 def _sources(
@@ -123,5 +123,5 @@ def _sources(
 
 
 def _figures(model: Avatar, shape: np.ndarray, view: View) -> dict[str, float]:
-    distances = np.abs(model.sdf(view.points[:_FEWEST_POINTS], shape, view.pose, view.translation))
+    distances = np.abs(model.sdf(view.points[:10_000], shape, view.pose, view.translation))
     return {"residual": float(distances[distances < ON_BODY].mean()), "inliers": float((distances < ON_BODY).mean())}

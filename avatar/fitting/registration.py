@@ -11,13 +11,15 @@ from avatar.fitting.cloud import neighbour_distances
 from avatar.runtime.meshing import adjacency
 from avatar.runtime.model import Avatar
 from avatar.runtime.skin import Skin
-from avatar.skeleton import rotate, unit
+from avatar.skeleton import JOINT_NAMES, rotate, unit
 
 #: For each round, in metres: how widely offsets are smoothed, and how far off a point starts to be ignored.
 _ROUNDS = np.column_stack([np.geomspace(0.04, 0.003, 12), np.geomspace(0.04, 0.008, 12)])
 _FADING = 0.15  # metres over which offsets die away where nothing was scanned
 _FACING = 0.015  # metres that a unit difference between normals counts for in finding the closest point
 _BURIED = 0.008
+#: How far each part's skin may move. What lies farther from a hand or a foot than a glove or a shoe is something else.
+_LIMITS = np.array([0.035 if name.endswith(("ankle", "foot", "wrist", "hand")) else np.inf for name in JOINT_NAMES])
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ def register(model: Avatar, shape: np.ndarray, skin: Skin, views: list[View]) ->
 class _Matcher:
     def __init__(self, model: Avatar, shape: np.ndarray, skin: Skin, view: View, links: sparse.csr_array) -> None:
         self.points, self.faces, self.links = view.points, skin.faces, links
+        self.limits = _LIMITS[skin.bones[:, 0]]
         self.vertices, self.turns = skin.deformed(view.pose, view.translation)
         normals = unit(rotate(self.turns, skin.normals))
         for _ in range(2):  # skinning strays from the field, whose surface is the one that the offsets will move
@@ -84,6 +87,7 @@ class _Matcher:
         away = across + along * (1 - 0.005 / np.linalg.norm(along, axis=1, keepdims=True).clip(0.005))
         weights = self.areas * (gaps < 5 * tolerance) / (1 + np.square(gaps / tolerance))
         wanted = offsets[nearest] + rotate(self.turns[nearest].mT, away)
+        weights *= np.linalg.norm(wanted, axis=1) < self.limits[nearest]
         return _sums(nearest, np.column_stack([wanted, np.ones(len(wanted))]) * weights[:, None], len(vertices))
 
 
