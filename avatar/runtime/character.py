@@ -1,12 +1,14 @@
 """A user's own rigged GLB as a Skin."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from PIL import UnidentifiedImageError
 
 from avatar.runtime.glb import read_glb
 from avatar.runtime.rig import Rig, match_rig
@@ -26,7 +28,8 @@ class Character(Skin):
     @cached_property
     def colours(self) -> np.ndarray:
         """(V, 3) each vertex's sRGB colour from 0 to 255, from the materials and textures."""
-        return self.scene.colours()
+        with _blamed(self.path):
+            return self.scene.colours()
 
     @property
     def joint_map(self) -> dict[str, str]:
@@ -37,13 +40,24 @@ class Character(Skin):
 def read_character(path: str | os.PathLike[str], joint_map: Mapping[str, str] | None = None) -> Character:
     """A rigged humanoid from a GLB file. `joint_map` names the bones of any of our joints that are found wrongly."""
     path = Path(path)
-    try:
+    with _blamed(path):
         scene = Scene(read_glb(path))
-        rig = match_rig(scene, joint_map)
-    except ValueError as error:
+        return _character(path, scene, match_rig(scene, joint_map))
+
+
+@contextmanager
+def _blamed(path: Path) -> Iterator[None]:
+    """Turn whatever a damaged document leads to into one ValueError."""
+    try:
+        with np.errstate(over="raise", invalid="raise", divide="raise"):
+            yield
+    except (ValueError, UnidentifiedImageError) as error:
         raise ValueError(f"{path}: {error}") from None
-    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"{path} is not valid glTF: {error!r}") from None
+
+
+def _character(path: Path, scene: Scene, rig: Rig) -> Character:
     posed = [piece.posed(rig.world) for piece in scene.pieces]
     vertices, normals = (np.vstack(arrays, dtype=np.float32) for arrays in zip(*posed, strict=True))
     starts = np.cumsum([0, *(len(piece.mesh.vertices) for piece in scene.pieces[:-1])])

@@ -89,6 +89,8 @@ def read_glb(path: Path) -> Glb:
             raise ValueError(f"it has {size:,} of its {length:,} bytes; is it cut short?")
         document = json.loads(file.read(text_length))
         content = file.read(int.from_bytes(file.read(8)[:4], "little"))
+    if not all(isinstance(document.get(kind, []), list) for kind in ("animations", "accessors", "bufferViews")):
+        raise ValueError("its animations, accessors and buffer views must be lists")
     if packed := _COMPRESSIONS & set(document.get("extensionsRequired", [])):
         raise ValueError(f"its meshes are packed with {packed.pop()}; export it without compression")
     for entry in document.get("buffers", [])[:1] + document.get("images", []):

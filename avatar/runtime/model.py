@@ -155,7 +155,7 @@ class Avatar:
         from avatar.runtime.skin import A_POSE, bind
 
         surface = self.mesh(shape, A_POSE, spacing=spacing)
-        return bind(surface, self.parts(surface.vertices, shape, A_POSE), self.joints(shape), A_POSE)
+        return bind(surface, self.parts(surface.vertices, shape, A_POSE), self.joints(shape))
 
     def sample_shape(self, seed: int | np.random.Generator | None = None, *, spread: float = 1.0) -> np.ndarray:
         """(96,) a random body. A `spread` below 1 keeps it nearer the average."""

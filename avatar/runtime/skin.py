@@ -58,8 +58,8 @@ class Skin:
         return replace(motion, translations=hips - rotate(pelvis, own - rest[0]), rest_joints=rest)
 
 
-def bind(surface: trimesh.Trimesh, parts: np.ndarray, joints: np.ndarray, pose: ArrayLike | None = None) -> Skin:
-    """The skin of a `surface` in `pose`, for the T-pose's `joints`.
+def bind(surface: trimesh.Trimesh, parts: np.ndarray, joints: np.ndarray) -> Skin:
+    """The skin of a `surface` in the A_POSE, for the T-pose's `joints`.
 
     Weights are the vertices' `parts` (V,), blurred along the surface so that none leaks across a gap.
     """
@@ -73,7 +73,7 @@ def bind(surface: trimesh.Trimesh, parts: np.ndarray, joints: np.ndarray, pose: 
     normals[~normals.any(axis=1)] = (0, 1, 0)  # between triangles that have no area
     vertices = np.asarray(surface.vertices, np.float32)
     apart = Skin(vertices, normals, np.asarray(surface.faces), joints, *strongest_bones(weights))
-    moved, turns = apart.deformed(pose, None)
+    moved, turns = apart.deformed(A_POSE, None)
     back = np.linalg.inv(turns)
     normals = unit(rotate(back, normals)).astype(np.float32)
     return replace(apart, vertices=vertices + rotate(back, vertices - moved), normals=normals)
