@@ -18,7 +18,7 @@ from avatar.runtime.contract import POSE_CODE_SIZE, SHAPE_SIZE, SKELETON_SIZE
 from avatar.runtime.skin import Skin
 from avatar.skeleton import NUM_JOINTS
 from avatar.training.export import export
-from avatar.training.soap import Soap
+from avatar.training.soap import StackedSoap
 
 _DRAWN, _KEPT = 2048, 128  # points near the skin in each pose, and those that each part learns from
 _POSES, _POINTS = 8, 48  # in a step: poses, and points for each pose and part
@@ -69,7 +69,9 @@ def distil(
     batches = [_lessons(module, shape, skin, offsets, batch, rng) for batch in poses.split(_POSES)]
     lessons = _Lessons(*(torch.cat(values, dim=1) for values in zip(*batches, strict=True)))
     joints, surface = module.vjointer.decode(shape[None, :SKELETON_SIZE]), shape[None, SKELETON_SIZE:]
-    optimiser = Soap(value.requires_grad_() for name, value in field.named_parameters() if name.startswith(_TRAINED))
+    optimiser = StackedSoap(
+        value.requires_grad_() for name, value in field.named_parameters() if name.startswith(_TRAINED)
+    )
     for step in tqdm(range(steps), "fine-tuning", disable=None if progress else True, leave=False):
         rows = torch.tensor(rng.choice(count, _POSES, replace=False))
         columns = torch.tensor(rng.choice(_KEPT, _POINTS, replace=False))

@@ -12,7 +12,7 @@ from avatar.training import distributed
 from avatar.training.loop import Round, run_round
 from avatar.training.losses import exact_losses, exact_samples, paper_losses, sampled_sphere_loss
 from avatar.training.sampling import Sampler
-from avatar.training.soap import Soap
+from avatar.training.soap import StackedSoap
 
 Recipe = Literal["exact", "paper"]
 _ANNEALED_BY = 0.2  # share of a network's first round after which all frequencies are on
@@ -35,7 +35,7 @@ def train_field(
     dtype: torch.dtype | None = None,
 ) -> None:
     """Train on `batch` new posed bodies a step, at a learning rate that falls from `rate` to nothing."""
-    optimiser = Soap(field.parameters())
+    optimiser = StackedSoap(field.parameters())
     guidance = torch.zeros_like(optimiser.rate)
 
     def step() -> dict[str, Tensor]:

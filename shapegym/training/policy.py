@@ -9,11 +9,11 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
+from avatar.training.soap import Soap
 from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE
 from shapegym.training import mirror
 from shapegym.training.networks import Normalizer, block_slices, perceptron
 from shapegym.training.recipe import Recipe
-from shapegym.training.soap import Soap
 
 _RADIANS_AN_OUTPUT = 0.5
 _QUIET_STEPS = 16  # on average

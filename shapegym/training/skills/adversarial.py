@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from avatar.training.soap import Soap
 from shapegym.training import mirror
 from shapegym.training.networks import block_slices
 from shapegym.training.ppo import adapted_rate, annealing
@@ -15,7 +16,6 @@ from shapegym.training.skills.embedding import Embedding, LatentNetwork
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.roaming import MOTION_LAYOUT, roaming_layout
 from shapegym.training.skills.updates import REFRESH, PolicyGradient, Rollout, descend, log_density
-from shapegym.training.soap import Soap
 
 _GAMMA = 0.98
 _LOG_NOISE = torch.tensor(math.log(0.055))

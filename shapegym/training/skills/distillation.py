@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from avatar.training.soap import Soap
 from shapegym.body.anatomy import SATURATION
 from shapegym.policies.skills import HOLD
 from shapegym.training.networks import block_slices
@@ -11,7 +12,6 @@ from shapegym.training.skills.layouts import tracker_layout
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.tracker import Tracker
 from shapegym.training.skills.updates import REFRESH, Rollout, descend
-from shapegym.training.soap import Soap
 
 _ROLLOUTS_KEPT = 24
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from avatar.training.soap import Soap
 from shapegym.body.anatomy import ACTION_SCALE
 from shapegym.training import mirror
 from shapegym.training.networks import Normalizer, block_slices, perceptron
@@ -13,7 +14,6 @@ from shapegym.training.ppo import adapted_rate, annealing
 from shapegym.training.skills.layouts import RADIANS_AN_OUTPUT, tracker_layout
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.updates import REFRESH, PolicyGradient, Rollout, descend, log_density
-from shapegym.training.soap import Soap
 
 _GAMMA = 0.97
 _FINAL_NOISE = 0.045

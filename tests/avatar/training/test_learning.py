@@ -13,7 +13,7 @@ from avatar.training.initial import initial_field
 from avatar.training.loop import Round
 from avatar.training.losses import exact_losses, exact_samples
 from avatar.training.metrics import avatar_method, draw_cases, score
-from avatar.training.soap import Soap
+from avatar.training.soap import StackedSoap
 from avatar.training.train_autoencoder import initial_autoencoder, train_vjointer
 from avatar.training.train_field import annealing, train_field
 
@@ -57,7 +57,7 @@ def test_soap_solves_a_badly_conditioned_regression():
     torch.manual_seed(0)
     mixing = torch.logspace(-2, 0, 8)[:, None] * torch.linalg.qr(torch.randn(8, 8)).Q
     truth, weights = torch.randn(2, 8, 4), torch.zeros(2, 8, 4, requires_grad=True)
-    optimiser = Soap([weights])
+    optimiser = StackedSoap([weights])
     for step in range(600):
         optimiser.rate.fill_(0.1 * (1 - step / 600))
         optimiser.step((torch.randn(2, 16, 8) @ mixing @ (weights - truth)).abs().sum())

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from avatar.training.soap import Soap
 from shapegym.body.anatomy import MIRROR_JOINTS, MIRROR_SIGNS
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
@@ -12,7 +13,6 @@ from shapegym.tasks.location import Location
 from shapegym.tasks.reference import Reference
 from shapegym.training import mirror
 from shapegym.training.networks import Normalizer, Reflect, perceptron
-from shapegym.training.soap import Soap
 
 SHAPE = BodyShape(1.3, 0.8)
 

@@ -9,13 +9,13 @@ import torch
 from safetensors.torch import save_file
 
 import shapegym
+from avatar.training.soap import Soap
 from shapegym.body.shape import BodyShape
 from shapegym.cli import main
 from shapegym.envs.episodes import Episodes
 from shapegym.tasks.getup import GetUp
 from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, read_record, save_checkpoint
 from shapegym.training.curriculum import Curriculum
-from shapegym.training.soap import Soap
 
 SMALL = ["--envs", "32", "--hidden", "32", "--shapes", "base", "--threads", "1"]
 
