@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from avatar.fitting.cloud import find_view, make_cloud
 from avatar.fitting.clutter import FEWEST, PERSON, Candidate, candidates, distinct, length
 from avatar.fitting.frames import carried, check_frame, find_floor, find_up, frame_transform, in_metres
+from avatar.fitting.palms import turn_palms
 from avatar.fitting.priors import pose_prior
 from avatar.fitting.proxy import PLACED, fixed_proxy, shaped_proxy
 from avatar.fitting.refine import ShapeMap, refine
-from avatar.fitting.result import Fit
+from avatar.fitting.result import Fit, other_than_shipped
 from avatar.fitting.scans import Scan, ScanLike, read_scan
 from avatar.fitting.search import Searcher
 from avatar.fitting.solver import Problem
@@ -79,7 +80,9 @@ def fit(
         transform = frame_transform(upward, found.candidate.unit)
     placement = carried(found.placement[None], np.linalg.inv(in_metres(transform)))[0]
     body = found.shape.astype(np.float32), placement[3:].reshape(-1, 3), placement[:3]
-    return Fit(*body, transform, points=sample.total, dropped=sample.dropped, **figures)
+    return Fit(
+        *body, transform, points=sample.total, dropped=sample.dropped, model=other_than_shipped(model), **figures
+    )
 
 
 def _failure(scan: Scan, reason: str) -> Fit:
@@ -130,12 +133,14 @@ def _fit_candidate(
     mapping, cloud = ShapeMap(model, search.proxy), make_cloud(candidate.points - centre[:3], None)
     cloud, start = replace(cloud, view=find_view(cloud.points)), None
     if hint is not None:
-        start = np.append(hint[0] - centre, mapping.coefficients(hint[1])[0] if known is None else [])[None]
+        start = mapping.state(hint[0] - centre, hint[1])[None]
     state = search.search(cloud, start, 64 if cloud.view is None else 96)
     problem = Problem(search.proxy, search.prior, cloud, _REFINED)
     state = problem.settle(state, (0.01,) * 3)[0]
     shape = mapping.shape(state[PLACED:]) if known is None else known
     (placement,), shape = refine(model, [problem], state[None, :PLACED], shape, 15)
-    state = np.append(placement, mapping.coefficients(shape)[0] if known is None else [])
+    placement, shape = turn_palms(model, problem, placement, shape)
     distances = model.sdf(cloud.points[:_REFINED], shape, placement[3:].reshape(-1, 3), placement[:3])
-    return Found(candidate, shape, placement + centre, cloud.view, judge(problem, state, distances))
+    return Found(
+        candidate, shape, placement + centre, cloud.view, judge(problem, mapping.state(placement, shape), distances)
+    )

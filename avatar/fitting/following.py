@@ -43,7 +43,7 @@ class Follower:
     recent: deque[np.ndarray]  # the last two placements
     troubles: deque[float] = field(default_factory=lambda: deque(maxlen=150))
     frames: int = 0
-    next_search: int = 0
+    next_search: float = 0  # the count of frames from which the whole scene may be searched again
 
     def next(self, points: np.ndarray) -> Frame | None:
         """The body among `points` (N, 3), in metres, or None if it is not there."""
@@ -55,9 +55,11 @@ class Follower:
         near = points[KDTree(skin).query(points, distance_upper_bound=_REACH)[0] < np.inf]
         frame = self._frame(without_strays(near[: 2 * POINTS]), expected) if len(near) >= FEWEST else None
         if (frame is None or self._astray(frame, _BODY_ASTRAY)) and self.frames >= self.next_search:
-            found = [self._frame(own, None) for own in objects(points)[:2]]
-            best = min(filter(None, [frame, *found]), key=lambda frame: frame.trouble, default=None)
-            frame, self.next_search = best, self.frames + _PATIENCE * (best is frame is not None)
+            found = [each for own in objects(points)[:2] if (each := self._frame(own, None))]
+            better = [each for each in found if self._is_person(each) and not (frame and frame.trouble < each.trouble)]
+            if found and not better:
+                self.next_search = self.frames + _PATIENCE
+            frame = min(better, key=lambda each: each.trouble, default=frame)
         if frame is None or not self._is_person(frame):
             self.recent.append(last)
             return None

@@ -36,6 +36,10 @@ class ShapeMap:
         slopes[BONE_MODES:, SKELETON_SIZE:] = np.eye(SURFACE_SIZE)
         return np.append(amounts[0], shape[SKELETON_SIZE:])[self.proxy.modes], slopes[self.proxy.modes]
 
+    def state(self, placement: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        """(P,) the proxy's state for a `placement` (75,) of `shape`. A proxy with no modes needs only the first."""
+        return np.append(placement, self.coefficients(shape)[0] if len(self.proxy.modes) else [])
+
     def shape(self, coefficients: np.ndarray) -> np.ndarray:
         """(96,) the likeliest shape with about these `coefficients` (K,)."""
         shape = np.zeros(SHAPE_SIZE)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avatar.files import write_text
+from avatar.files import EXPORTED, write_text
 from avatar.runtime.contract import SHAPE_SIZE
 from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, load
@@ -38,6 +38,7 @@ class Fit:
     points: int = 0  #: How many points the scan had.
     dropped: int = 0  #: How many more rows it had that were not finite.
     reason: str = ""  #: Why the fit failed.
+    model: Path | None = None  #: The avatar that `shape` belongs to, if it is not the shipped one.
 
     def __repr__(self) -> str:
         if not self.success:
@@ -63,11 +64,13 @@ class Fit:
             raise ValueError(f"a failed fit has no body to save: {self.reason}")
         entries = {"kind": _KIND, "format_version": FORMAT_VERSION}
         entries |= {name: np.asarray(getattr(self, name)).tolist() for name in _SAVED}
+        if self.model is not None:  # relative, so that the two can be moved together
+            entries["model"] = Path(os.path.relpath(self.model, Path(path).resolve().parent)).as_posix()
         lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in entries.items())
         write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-_SAVED = [entry.name for entry in fields(Fit) if entry.name not in ("success", "reason")]
+_SAVED = [entry.name for entry in fields(Fit) if entry.name not in ("success", "reason", "model")]
 _SHAPES = {"shape": (SHAPE_SIZE,), "pose": (NUM_JOINTS, 3), "translation": (3,), "transform": (4, 4)}
 
 
@@ -87,11 +90,22 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
     values = {name: checked(f"{path}: {name}", entries[name], *_SHAPES.get(name, ())) for name in _SAVED}
     if np.linalg.det(values["transform"][:3, :3]) <= 0:
         raise ValueError(f"{path}: transform must be a rotation, a scale and a shift")
-    return Fit(**{name: values[name] if name in _SHAPES else entries[name] for name in _SAVED})
+    if not isinstance(model := entries.get("model", ""), str):
+        raise ValueError(f"{path}: model must be the path of an avatar")
+    if path.name == PERSONAL_FIT and path.with_name("sdf.onnx").exists():
+        model = "sdf.onnx"
+    known = {name: values[name] if name in _SHAPES else entries[name] for name in _SAVED}
+    return Fit(**known, model=(path.resolve().parent / model).resolve() if model else None)
 
 
 def load_person(path: str | os.PathLike[str]) -> tuple[Avatar, Fit]:
     """The avatar and the body that `path` stands for: a saved fit, or a personal avatar's folder or the fit in it."""
-    fit, folder = load_fit(path), Path(path) if Path(path).is_dir() else Path(path).parent
-    personal = Path(path).is_dir() or (Path(path).name == PERSONAL_FIT and (folder / "sdf.onnx").exists())
-    return load(folder if personal else None), fit
+    fit = load_fit(path)
+    if fit.model is not None and not fit.model.exists():
+        raise FileNotFoundError(f"{path} was fitted with the avatar {fit.model}, which is gone; name it with --model")
+    return load(fit.model), fit
+
+
+def other_than_shipped(model: Avatar) -> Path | None:
+    """What `Fit.model` holds for `model`."""
+    return None if model.path.resolve().parent == (EXPORTED / "avatar").resolve() else model.path.resolve()

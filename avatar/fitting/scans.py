@@ -13,11 +13,14 @@ import numpy as np
 import trimesh
 from numpy.typing import ArrayLike
 
+from avatar.files import reading
+
 #: The suffixes that `read_scan` reads.
 SUFFIXES = (".ply", ".obj", ".glb", ".stl", ".xyz", ".npy")
 SAMPLE = 200_000
 #: Meshes, unlike clouds, are read whole.
 MAX_MESH_BYTES = 2 * 1024**3
+_SEED = 0x5CA9  # not 0: points that were themselves drawn with seed 0 would be sorted by it, not shuffled
 _ROWS = 200_000  # read at once
 _FARTHEST = 1e15  # scanners mark a missing return with the largest float, as well as with NaN
 _PLY_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
@@ -38,6 +41,7 @@ class Scan:
 ScanLike = Scan | str | os.PathLike[str] | trimesh.parent.Geometry | ArrayLike
 
 
+@np.errstate(invalid="ignore", over="ignore")  # rows that are not finite are expected
 def read_scan(source: ScanLike, limit: int = SAMPLE) -> Scan:
     """At most `limit` points of a PLY, OBJ, GLB, STL, XYZ or NPY file, a trimesh geometry, or an array (N, 3).
 
@@ -79,11 +83,8 @@ def _read_file(path: Path, limit: int) -> Scan:
             return _sample_rows(rows, limit)
     if size > MAX_MESH_BYTES:
         raise ValueError(f"the mesh has {size:,} bytes, over the limit of {MAX_MESH_BYTES:,}; save it as a point cloud")
-    try:
-        scene = trimesh.load_scene(path, process=False, skip_materials=True)
-    except Exception as error:  # trimesh's parsers raise whatever a damaged file leads them to
-        raise ValueError(f"this is not a readable {suffix[1:].upper()} file: {error}") from None
-    return _sample_geometry(scene, limit)
+    with reading("this", f"a readable {suffix[1:].upper()} file"):
+        return _sample_geometry(trimesh.load_scene(path, process=False, skip_materials=True), limit)
 
 
 def _has_faces(file: BinaryIO) -> bool:
@@ -101,7 +102,8 @@ def _array_rows(array: np.ndarray) -> Iterator[np.ndarray]:
 def _npy_rows(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
     if file.read(6) != np.lib.format.MAGIC_PREFIX:
         raise ValueError("this is not a .npy file")
-    array = np.load(path, mmap_mode="r", allow_pickle=False)
+    with reading("this", "a readable .npy file"):
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
     for rows in _array_rows(array):
         yield rows
         if hasattr(mmap, "MADV_DONTNEED"):  # or the pages already read would stay resident
@@ -165,7 +167,7 @@ def _counted(blocks: Iterator[np.ndarray], expected: int) -> Iterator[np.ndarray
 
 def _sample_rows(blocks: Iterable[np.ndarray], limit: int) -> Scan:
     """Each finite row draws a lot, and the `limit` lowest lots are kept."""
-    rng, points, lots, total, dropped, bar = np.random.default_rng(0), np.empty((0, 3)), np.empty(0), 0, 0, 1.0
+    rng, points, lots, total, dropped, bar = np.random.default_rng(_SEED), np.empty((0, 3)), np.empty(0), 0, 0, 1.0
     for block in blocks:
         finite = np.logical_and.reduce([np.abs(column, dtype=float) < _FARTHEST for column in block.T])
         total, dropped = total + int(finite.sum()), dropped + int((~finite).sum())
@@ -198,7 +200,7 @@ def _sample_geometry(geometry: trimesh.parent.Geometry, limit: int) -> Scan:
     areas = np.concatenate([trimesh.triangles.area(vertices[block]) for block in blocks])
     if not areas.sum() > 0:
         return _sample_rows(_array_rows(vertices), limit)
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(_SEED)
     triangles = vertices[corners[rng.choice(len(corners), limit, p=areas / areas.sum())]]
     points = np.einsum("nc,ncx->nx", rng.dirichlet(np.ones(3), limit), triangles)
     normals = trimesh.triangles.cross(triangles)

@@ -16,7 +16,7 @@ from avatar.fitting.fit import Found, find_person, searcher, shipped
 from avatar.fitting.following import POINTS, Follower, Frame
 from avatar.fitting.frames import carried, check_frame, find_floor, find_up, frame_transform, in_metres
 from avatar.fitting.refine import refine
-from avatar.fitting.result import Fit
+from avatar.fitting.result import Fit, other_than_shipped
 from avatar.fitting.scans import SUFFIXES, ScanLike, read_scan
 from avatar.fitting.smoothing import smooth
 from avatar.fitting.solver import Problem
@@ -30,6 +30,7 @@ from avatar.skeleton import NUM_JOINTS, forward_kinematics
 MAX_FRAMES = 100_000
 _SAMPLE = 30_000  # of each frame's points, before the floor and the rest of the room are removed
 _ATTEMPTS = 8  # frames in which the person is looked for at first
+_LEVEL = 0.1  # metres: scans whose floor is this near their own zero keep their heights
 _KEY_FRAMES = 12  # that decide the shape
 
 
@@ -42,6 +43,7 @@ class Track:
     transform: np.ndarray  #: (4, 4) to the scans' frame and unit.
     residuals: np.ndarray  #: (T,) each frame's mean distance in metres from its points to the body; NaN if it is lost.
     dropped: int  #: How many rows of the scans were not finite.
+    model: Path | None = None  #: The avatar that `shape` belongs to, if it is not the shipped one.
 
     def __repr__(self) -> str:
         return f"Track({self.motion}, residual {1000 * np.nanmean(self.residuals):.1f} mm, {self.lost.sum()} lost)"
@@ -57,7 +59,7 @@ class Track:
         body = self.shape, self.motion.poses[frame], self.motion.translations[frame]
         if self.lost[frame]:
             raise ValueError(f"no person was found in frame {frame}")
-        return Fit(*body, self.transform, residual=float(self.residuals[frame]))
+        return Fit(*body, self.transform, residual=float(self.residuals[frame]), model=self.model)
 
 
 def scan_files(folder: str | os.PathLike[str]) -> list[Path]:
@@ -128,12 +130,13 @@ def track(
     placements = carried(placements, np.linalg.inv(in_metres(transform)))
     soles = [search.proxy.pose(placements[[frame]]).points[..., 1].min() for frame in seen[:: 1 + len(seen) // 200]]
     level = float(np.quantile(soles, 0.25))
+    level *= abs(level) > _LEVEL
     placements[:, 1] -= level
     transform[:3, 3] = level * transform[:3, 1]
     rest = search.proxy.joints - [0, search.proxy.points[:, 1].min(), 0]
     poses = placements[:, 3:].reshape(-1, NUM_JOINTS, 3)
     motion = Motion(poses, placements[:, :3], fps, rest, transform=np.linalg.inv(transform))
-    return Track(shape.astype(np.float32), motion, transform, residuals, dropped)
+    return Track(shape.astype(np.float32), motion, transform, residuals, dropped, other_than_shipped(model))
 
 
 def _first_sighting(
@@ -163,11 +166,15 @@ def _follow(
                 scan = read_scan(sources[index], _SAMPLE)
                 frames[index], dropped = follower.next(found.candidate.unit * scan.points), dropped + scan.dropped
                 bar.update()
-    # A limb is found again some frames after it went astray. Going backwards from there mends those frames too.
+    # A limb or body is found again some frames after it went astray. Going backwards from there mends those frames too.
     follower.troubles = deque(frame.trouble for frame in frames if frame)
     for index in range(len(frames) - 2, -1, -1):
-        if (frame := frames[index]) and (later := frames[index + 1]):
+        frame, later = frames[index : index + 2]
+        if frame and later:
             frames[index] = follower.revise(frame, later)
+        elif later:
+            back = replace(follower, view=later.cloud.view, recent=deque([later.placement], 2), next_search=np.inf)
+            frames[index] = back.next(found.candidate.unit * read_scan(sources[index], _SAMPLE).points)
     return frames, dropped
 
 
