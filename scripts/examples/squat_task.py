@@ -1,4 +1,4 @@
-"""A task of your own. In this folder, `shapegym train squat_task:ShapeSquat-v0` trains a policy for it."""
+"""A task of your own. Run this file to solve it on all 35 bodies, with stock PPO over the shipped skills."""
 
 from types import MappingProxyType
 
@@ -39,3 +39,13 @@ class Squat(shapegym.Task):
 
 
 shapegym.register_task("ShapeSquat-v0", Squat)
+
+if __name__ == "__main__":
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    env = VecNormalize(shapegym.sb3.make_vec_env("ShapeSquat-v0", n_envs=140, skills="universal"), gamma=0.9)
+    settings = {"n_steps": 16, "batch_size": 560, "n_epochs": 5, "gamma": 0.9, "gae_lambda": 0.8}
+    model = PPO("MlpPolicy", env, policy_kwargs={"log_std_init": -1.2}, seed=0, device="cpu", **settings)
+    shapegym.sb3.export_policy(model.learn(500_000), "squat.onnx")
+    print(shapegym.evaluate("squat.onnx", episodes=20))

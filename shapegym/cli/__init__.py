@@ -8,7 +8,7 @@ from avatar.commands import dispatch
 COMMANDS = {
     "demo": "watch a trained humanoid do a task on several bodies",
     "train": "train a policy with PPO",
-    "skills": "train a skill embedding on motion capture",
+    "skills": "train a skill embedding on motion capture, or redraw the paper's figures",
     "evaluate": "measure a policy's success and motion quality on many bodies",
     "play": "show a policy or a motion file in a window, a video or a film strip",
     "export": "write a policy as ONNX, or a body as MJCF",

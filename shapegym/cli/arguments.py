@@ -1,9 +1,18 @@
 """Arguments that several commands share."""
 
+import argparse
 from pathlib import Path
 
 from avatar.files import check_writable
 from avatar.runtime.contract import MODEL_CARD
+
+
+def run_parser(prog: str) -> argparse.ArgumentParser:
+    """Reads --out and --resume ahead of a training command's other options, whose defaults depend on them."""
+    parser = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
+    parser.add_argument("--out", type=Path)
+    parser.add_argument("--resume", action="store_true")
+    return parser
 
 
 def refuse_overwriting(source: Path, output: Path) -> None:

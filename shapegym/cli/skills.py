@@ -1,13 +1,15 @@
 """`shapegym skills`"""
 
-import argparse
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import tyro
 
 from avatar.extras import require_extra
+from shapegym.cli import figures
+from shapegym.cli.arguments import run_parser
 from shapegym.policies.skills import skills_folder
 from shapegym.sim.simulators import Simulator
 from shapegym.training.skills.recipe import RECIPES, SkillRecipe, recipe_from
@@ -37,22 +39,19 @@ class Train:
     """mujoco simulates on the CPU, whatever the device; jax and warp on the device, best with few --workers."""
 
 
-def _train(args: list[str], prog: str) -> None:
+def _train(args: Sequence[str], prog: str) -> None:
     require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors")
     from avatar.training import distributed
     from shapegym.training.checkpoint import read_record
     from shapegym.training.skills.run import WEIGHTS_FILE, latest_state, train_skills
 
-    # The defaults depend on the run being resumed or fine-tuned, so those are read first.
-    early = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
-    early.add_argument("--out", type=Path, default=_OUT)
+    early = run_parser(prog)
     early.add_argument("--start", type=lambda name: skills_folder(name, WEIGHTS_FILE))
-    early.add_argument("--resume", action="store_true")
     early.add_argument("--method", choices=RECIPES)
     known = early.parse_known_args(args)[0]
     recipe = RECIPES[known.method or "universal"]
     if known.resume:
-        recipe = SkillRecipe(**read_record(latest_state(known.out))["recipe"])
+        recipe = SkillRecipe(**read_record(latest_state(known.out or _OUT))["recipe"])
     elif known.start:
         recipe = recipe_from(SkillRecipe(**read_record(known.start / WEIGHTS_FILE)["recipe"]), known.method)
     options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe))
@@ -74,7 +73,8 @@ def _train(args: list[str], prog: str) -> None:
 
 
 def main(args: list[str], prog: str) -> None:
-    if args[:1] != ["train"]:
-        print(f"usage: {prog} train [--help]\nTo play a clip through skills: shapegym play FILE --skills universal")
+    commands = {"train": _train, "figures": figures.main}
+    if not args or args[0] not in commands:
+        print(f"usage: {prog} train|figures [--help]\nTo play a clip: shapegym play FILE --skills universal")
         raise SystemExit(0 if args[:1] in (["-h"], ["--help"]) else 2)
-    _train(args[1:], f"{prog} train")
+    commands[args[0]](args[1:], f"{prog} {args[0]}")

@@ -1,12 +1,12 @@
 """`shapegym train`"""
 
-import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
 import tyro
 
 from avatar.extras import require_extra
+from shapegym.cli.arguments import run_parser
 from shapegym.envs.registry import resolve_id
 from shapegym.sim.simulators import Simulator
 from shapegym.training.recipe import Recipe, tuned_recipe
@@ -39,10 +39,7 @@ def main(args: list[str], prog: str) -> None:
     from shapegym.training.checkpoint import CHECKPOINT_FILE, read_record
     from shapegym.training.run import train
 
-    # The defaults depend on the task and on the run being resumed, so those are read first.
-    early = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
-    early.add_argument("--out", type=Path)
-    early.add_argument("--resume", action="store_true")
+    early = run_parser(prog)
     early.add_argument("--skills")
     known = early.parse_known_args(args)[0]
     if not args or args[0].startswith("-"):

@@ -10,12 +10,19 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from avatar.files import atomic_path
+from avatar.files import atomic_path, check_writable
 
 FORMAT_VERSION = 1
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
 Parts = Mapping[str, nn.Module | torch.optim.Optimizer]
+
+
+def check_folder(folder: Path, resume: bool, *outputs: str) -> None:
+    """Refuse a folder that cannot be written, or in which a new run would replace a checkpoint or `outputs`."""
+    if not resume and any((folder / name).exists() for name in (CHECKPOINT_FILE, *outputs)):
+        raise FileExistsError(f"{folder} already holds a run: continue it with --resume, or choose another --out")
+    check_writable(folder / CHECKPOINT_FILE)
 
 
 def _tensors(part: nn.Module | torch.optim.Optimizer) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from shapegym.envs.policy import POLICY_FILE
 from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env
-from shapegym.training.checkpoint import CHECKPOINT_FILE, Parts, load_checkpoint, save_checkpoint
+from shapegym.training.checkpoint import CHECKPOINT_FILE, Parts, check_folder, load_checkpoint, save_checkpoint
 from shapegym.training.curriculum import Curriculum
 from shapegym.training.export_sb3 import export_policy
 from shapegym.training.naturalness import NaturalVecEnv
@@ -147,8 +147,7 @@ def train(
     simulator: str = "mujoco",
 ) -> None:
     """Train until `recipe.samples` or for `minutes`, keeping a checkpoint and `policy.onnx` in `folder`."""
-    if not resume and any((folder / name).exists() for name in (CHECKPOINT_FILE, POLICY_FILE)):
-        raise FileExistsError(f"{folder} already holds a run: continue it with --resume, or choose another --out")
+    check_folder(folder, resume, POLICY_FILE)
     select_device(device)
     if threads:
         torch.set_num_threads(threads)

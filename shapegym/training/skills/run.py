@@ -16,7 +16,7 @@ from tqdm import tqdm
 from avatar.training import distributed
 from shapegym.policies.skills import DECODER_FILE, skills_folder
 from shapegym.sim.simulators import Engine
-from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, save_checkpoint
+from shapegym.training.checkpoint import CHECKPOINT_FILE, check_folder, load_checkpoint, save_checkpoint
 from shapegym.training.run import select_device
 from shapegym.training.skills.adversarial import AdversarialLearner
 from shapegym.training.skills.collectors import Collectors
@@ -47,8 +47,7 @@ def train_skills(
 
     Within `distributed.joined`, the processes share out `recipe.envs`, and the first writes the files.
     """
-    if not resume and any((folder / name).exists() for name in (CHECKPOINT_FILE, WEIGHTS_FILE, DECODER_FILE)):
-        raise FileExistsError(f"{folder} already holds a run: continue it with --resume, or choose another --out")
+    check_folder(folder, resume, WEIGHTS_FILE, DECODER_FILE)
     began, where = time.monotonic(), select_device(device)
     torch.manual_seed(recipe.seed)
     torch.set_num_threads(1)  # the workers have the other cores

@@ -6,31 +6,22 @@ import numpy as np
 import pytest
 import torch
 
-import avatar
 import shapegym
 from shapegym.body.model import build_body
 from shapegym.body.shape import SPLITS, BodyShape
 from shapegym.cli import main
 from shapegym.training.checkpoint import CHECKPOINT_FILE, read_record
-from shapegym.training.skills.agents import tracker_layout
-from shapegym.training.skills.collectors import HORIZON, Rollout
-from shapegym.training.skills.learners import StudentLearner, TrackerLearner
+from shapegym.training.skills.distillation import StudentLearner
+from shapegym.training.skills.layouts import tracker_layout
 from shapegym.training.skills.postures import reaching
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.repertoire import read_clips
+from shapegym.training.skills.rolling import faces_floor, rolled_into, simulated_roll
+from shapegym.training.skills.tracker import TrackerLearner
 from shapegym.training.skills.tracking import Tracking
+from shapegym.training.skills.updates import HORIZON, Rollout
 
-SMALL = "--shapes 1,1 --envs 64 --tracker-hidden 32 --student-hidden 32 --latent-size 4 --workers 1".split()  # noqa: SIM905
-
-
-@pytest.fixture(scope="module")
-def clips(tmp_path_factory):
-    """A folder with one clip: standing, and waving the left arm."""
-    folder = tmp_path_factory.mktemp("clips")
-    poses = np.zeros((90, 24, 3))
-    poses[:, 16, 2], poses[:, 17, 2] = -0.9 + 0.3 * np.sin(np.arange(90) / 8), 1.2
-    avatar.write_motion(avatar.Motion(poses, np.tile([0, 0.97, 0], (90, 1)), 30), folder / "wave.npz")
-    return folder
+SMALL = "--shapes 1,1 --avatars 0 --envs 64 --tracker-hidden 32 --student-hidden 32 --latent-size 4 --workers 1".split()  # noqa: SIM905
 
 
 @pytest.fixture(scope="module")
@@ -132,10 +123,20 @@ def test_generated_reaches_keep_the_feet_planted_and_the_weight_over_them(shape)
 
 
 def test_carrying_a_body_elsewhere_changes_nothing_it_senses(clips):
-    env = Tracking([BodyShape()], read_clips(clips), 4, (0,))
+    env = Tracking([BodyShape()] * 4, read_clips(clips), (0,))
     env.step(np.random.default_rng(0).normal(0, 0.3, (4, 28)))
     before = env.observe()
     env.sim.carry(np.arange(4), np.full((4, 2), 3.0), np.array([0.5, -2.0, 3.0, 1.0]))
     after = env.observe()
     np.testing.assert_allclose(after[:, :130], before[:, :130], atol=1e-5)
     assert np.abs(after - before).max() > 1
+
+
+@pytest.mark.parametrize("shape", [BodyShape(0.5, 0.5), BodyShape(0.5, 1.5), BodyShape()], ids=str)
+def test_the_generated_roll_ends_on_the_front_where_the_get_up_begins(shape):
+    roll = simulated_roll(build_body(shape))
+    assert not faces_floor(roll[0]) and faces_floor(roll[-1])
+    prone = np.array([[3.0, -2.0, 0.12, np.sqrt(0.5), 0, np.sqrt(0.5), 0, *np.zeros(28)]] * 2)
+    joined = rolled_into(roll, prone)
+    np.testing.assert_allclose(joined[len(roll) - 1], prone[0], atol=1e-9)
+    assert np.abs(np.diff(joined[:, :7], axis=0)).max() < 0.2
