@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from avatar.networks.field import BLEND, REACH, Conditioned, gather_points, sphere_distances
+from avatar.networks.field import BLEND, REACH, Conditioned, gather_points, lifted, sphere_distances
 from avatar.networks.model import TorchAvatar, load_torch, read_exported
 from avatar.runtime.contract import POSE_CODE_SIZE, SHAPE_SIZE, SKELETON_SIZE
 from avatar.runtime.skin import Skin
@@ -130,5 +130,4 @@ def _lessons(
 
 def _own_spheres(body: Conditioned, points: Tensor) -> Tensor:
     """(24, B, M) the distance of each part's own `points` (24, B, M, 3) to its spheres."""
-    lifted = torch.cat([points, torch.ones_like(points[..., :1]), points.square().sum(3, keepdim=True)], dim=3)
-    return ((body.spheres @ lifted.mT).sqrt() - body.radii).amin(dim=2)
+    return ((body.spheres @ lifted(points).mT).sqrt() - body.radii).amin(dim=2)

@@ -44,9 +44,8 @@ def _read_manifest() -> tuple[Clip, ...]:
     return tuple(Clip(**row) for row in csv.DictReader(rows, delimiter="\t"))
 
 
-#: Every file to download, and those of them that are motions rather than ASF skeletons.
+#: Every file to download: motions and ASF skeletons.
 FILES = _read_manifest()
-CLIPS = tuple(clip for clip in FILES if clip.category != "skeleton")
 
 
 def clip_folder() -> Path:

@@ -12,7 +12,7 @@ import numpy as np
 from avatar.motion.limbs import LIMB_JOINTS, SIDES
 from avatar.skeleton import axis_angle_to_matrix, rotate, rotation_between, unit
 
-X, Y, Z = np.eye(3)
+X, Y, _ = np.eye(3)
 SPINE = ("pelvis", "spine1", "spine2", "spine3", "neck", "head")
 # How steeply the line from the ankle to the ball of a flat foot usually falls.
 _TOE_SLOPE = np.radians(23)

@@ -193,10 +193,14 @@ class PartField(nn.Module):
         return torch.zeros_like(coarse).scatter(2, slots, distances).where(routed, ABSENT)
 
 
+def lifted(points: Tensor) -> Tensor:
+    """(..., 5) the form of `points` (..., 3) that `Conditioned.spheres` multiplies."""
+    return torch.cat([points, torch.ones_like(points[..., :1]), points.square().sum(-1, keepdim=True)], dim=-1)
+
+
 def sphere_distances(body: Conditioned, points: Tensor) -> Tensor:
     """(24, B, SPHERES, N): signed distances from `points` (B, N, 3) to every sphere."""
-    lifted = torch.cat([points, torch.ones_like(points[..., :1]), points.square().sum(2, keepdim=True)], dim=2)
-    squared = body.spheres.transpose(0, 1).flatten(1, 2) @ lifted.mT
+    squared = body.spheres.transpose(0, 1).flatten(1, 2) @ lifted(points).mT
     return squared.sqrt().unflatten(1, (NUM_JOINTS, SPHERES)).transpose(0, 1) - body.radii
 
 
