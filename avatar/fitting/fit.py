@@ -1,11 +1,14 @@
 """Shape, pose and placement from one unlabelled scan."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import islice
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from avatar.fitting.cloud import find_view, make_cloud
 from avatar.fitting.clutter import FEWEST, PERSON, Candidate, candidates, distinct, length
@@ -41,6 +44,14 @@ class Found:
     verdict: Verdict
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The matrices here are small: numpy's and scipy's thread pools only fight over the cores, and slow it fourfold."""
+    with threadpool_limits(1, "blas"):
+        yield
+
+
+@one_blas_thread()
 def fit(
     scan: ScanLike,
     *,

@@ -12,9 +12,11 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from avatar.fitting.cloud import Cloud
-from avatar.fitting.fit import Found, find_person, searcher, shipped
+from avatar.fitting.clutter import Candidate
+from avatar.fitting.fit import Found, find_person, one_blas_thread, searcher, shipped
 from avatar.fitting.following import POINTS, Follower, Frame
 from avatar.fitting.frames import carried, check_frame, find_floor, find_up, frame_transform, in_metres
+from avatar.fitting.proxy import Proxy
 from avatar.fitting.refine import refine
 from avatar.fitting.result import Fit, other_than_shipped
 from avatar.fitting.scans import SUFFIXES, ScanLike, read_scan
@@ -75,6 +77,7 @@ def scan_files(folder: str | os.PathLike[str]) -> list[Path]:
     return sorted(files, key=lambda path: [int(part) if i % 2 else part for i, part in enumerate(parts[path])])
 
 
+@one_blas_thread()
 def track(
     scans: str | os.PathLike[str] | Sequence[ScanLike] | np.ndarray,
     *,
@@ -122,21 +125,22 @@ def track(
     residuals = np.array([_residual(model, shape, *pair) for pair in zip(problems, placements, strict=True)])
     placements += centre
 
-    joints = forward_kinematics(
-        search.proxy.joints, placements[seen, 3:].reshape(-1, NUM_JOINTS, 3), placements[seen, :3]
-    )
-    floor = find_floor(joints[0], found.candidate.planes)
-    transform = frame_transform(find_up(joints[0], floor) if upward is None else upward, found.candidate.unit)
+    transform = _upright_frame(search.proxy, placements[seen[:: 1 + len(seen) // 200]], found.candidate, upward)
     placements = carried(placements, np.linalg.inv(in_metres(transform)))
-    soles = [search.proxy.pose(placements[[frame]]).points[..., 1].min() for frame in seen[:: 1 + len(seen) // 200]]
-    level = float(np.quantile(soles, 0.25))
-    level *= abs(level) > _LEVEL
-    placements[:, 1] -= level
-    transform[:3, 3] = level * transform[:3, 1]
     rest = search.proxy.joints - [0, search.proxy.points[:, 1].min(), 0]
     poses = placements[:, 3:].reshape(-1, NUM_JOINTS, 3)
     motion = Motion(poses, placements[:, :3], fps, rest, transform=np.linalg.inv(transform))
     return Track(shape.astype(np.float32), motion, transform, residuals, dropped, other_than_shipped(model))
+
+
+def _upright_frame(proxy: Proxy, placements: np.ndarray, scene: Candidate, up: np.ndarray | None) -> np.ndarray:
+    """(4, 4) to the scans' frame from one that has Y up and the body standing on y = 0."""
+    joints = forward_kinematics(proxy.joints, placements[:, 3:].reshape(-1, NUM_JOINTS, 3), placements[:, :3])[0]
+    up = find_up(joints, find_floor(joints, scene.planes)) if up is None else up
+    transform = frame_transform(up, scene.unit)
+    level = np.quantile((proxy.pose(placements).points @ up).min(axis=1), 0.25)
+    transform[:3, 3] = level * (abs(level) > _LEVEL) * transform[:3, 1]
+    return transform
 
 
 def _first_sighting(
