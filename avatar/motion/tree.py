@@ -16,7 +16,7 @@ _HINTS = {
     "elbow": "elbow|forearm|lowerarm|lowarm|radius",
     "wrist": "(wrist|hand)(left|right|l|r)?$",
     "neck": "neck",
-    "head": "head(?!top|end|tip|nub|leaf)",
+    "head": "(?<!fore)head(?!top|end|tip|nub|leaf)",
 }
 
 

@@ -43,6 +43,9 @@ def match_rig(scene: Scene, joint_map: Mapping[str, str] | None) -> Rig:
         for name, node in anatomy.nodes.items()
         if name != "crown" and node < len(order)
     }
+    skull = tree.get(bones.get("head", -1), -1)
+    if skull in tree and skull not in bones.values() and np.allclose(origins[skull], origins[bones["head"]], atol=1e-4):
+        bones["head"] = skull  # the search found a face bone, which starts where the head does
     if back := [name for name in SPINE[1:4] if name in bones]:  # whichever bone holds the arms must turn as our chest
         bones["spine3"] = bones.pop(back[-1])
 
@@ -71,7 +74,10 @@ def match_rig(scene: Scene, joint_map: Mapping[str, str] | None) -> Rig:
     bones = {name: node for name, node in bones.items() if name not in [f"{side}_hand" for side in SIDES]}
     carriers = {node: JOINT_INDEX[name] for name, node in bones.items()}
     for index, parent in tree.items():
-        carriers.setdefault(index, carriers.get(parent, 0))
+        carrier = carriers.get(parent, 0)
+        if parent != scene.parents[index] and JOINT_NAMES[carrier] == "neck":  # a loose jaw is nearest to the neck
+            carrier = JOINT_INDEX["head"]
+        carriers.setdefault(index, carrier)
     return Rig(bones, carriers, joints, moves[[carriers.get(index, 0) for index in range(len(rest))]] @ rest, unit)
 
 

@@ -17,6 +17,8 @@ RIGIFY = (
     (".L", ".R"),
     ": root=origin DEF-spine=pelvis DEF-spine.001=spine1 DEF-spine.002=spine2 DEF-spine.003=spine3 DEF-spine.004=neck",
     "DEF-spine.004: DEF-spine.005=neck>head DEF-spine.006=head",
+    "root: ORG-face=head DEF-forehead%=~.03,1.68,.09 DEF-forehead%.001=~.05,1.69,.08",
+    "ORG-face: DEF-chin=~0,1.5,.08",
     "root: ORG-spine=pelvis ORG-spine.003=spine3",
     "ORG-spine: ORG-thigh%=hip ORG-shin%=knee ORG-foot%=ankle ORG-toe%=foot",
     "ORG-spine: DEF-thigh%=hip DEF-thigh%.001=hip>knee DEF-shin%=knee DEF-shin%.001=knee>ankle DEF-foot%=ankle",
