@@ -13,6 +13,12 @@ from shapegym.envs.policy import SHIPPED
 from shapegym.evaluation.heat_map import draw_heat_map
 from shapegym.evaluation.report import MEASURES
 
+_TRANSFERS = {
+    "shapes between the grid's points": {"shapes": "between", "episodes": 25},
+    "avatars that training never saw": {"shapes": "avatars", "episodes": 20},
+    "the grid, `implicitfast` at 240 Hz": {"episodes": 10, "integrator": "implicitfast"},
+}
+
 
 @dataclass(frozen=True)
 class Ship:
@@ -23,6 +29,8 @@ class Ship:
     """Those that made the run, in order."""
     hardware: str
     note: str = ""
+    transfer: bool = True
+    """Also measure it on other bodies, and under other physics."""
 
 
 def _row(label: str, report: shapegym.Report) -> str:
@@ -54,18 +62,18 @@ def main(ship: Ship) -> None:
     policy, target = shapegym.load_policy(ship.run), SHIPPED / f"{ship.name}.onnx"
     training, reference = policy.contract["training"], policy.contract["reference"]
     report = shapegym.evaluate(policy)
-    others = {
-        "shapes between the grid's points": shapegym.evaluate(policy, shapes="between", episodes=25),
-        "the grid, `implicitfast` at 240 Hz": shapegym.evaluate(policy, episodes=10, integrator="implicitfast"),
-    }
+    others = {label: shapegym.evaluate(policy, **options) for label, options in _TRANSFERS.items() if ship.transfer}
     with atomic_path(target) as scratch:
         shutil.copyfile(policy.path, scratch)
     _draw(report, training["curve"], target.with_suffix(".png"))
     acts = f"a latent of the `{policy.skills.name}` skills at 6 Hz" if policy.skills else "PD targets at 30 Hz"
+    sees = "observes" if policy.contract["conditioning"] else "is not told"
+    trained = len(policy.contract["trained_shapes"])
+    bodies = {1: "the base body", 35: "the 35 bodies"}.get(trained, f"the 35 bodies and {trained - 35} avatars")
     lines = [
         f"# {ship.name}",
         "",
-        f"One network for all bodies on `{policy.env_id}`. It observes the body's shape and gives {acts}.",
+        f"One network for all bodies on `{policy.env_id}`. It {sees} the body's shape and gives {acts}.",
         "Apache-2.0. [docs/export.md](../../../docs/export.md) explains the contract in the file's metadata.",
         "",
         "## Training",
@@ -74,7 +82,7 @@ def main(ship: Ship) -> None:
         *ship.commands,
         "```",
         "",
-        f"Seed {training['recipe']['seed']}; {training['samples'] / 1e6:.1f} million decisions on the 35 bodies;"
+        f"Seed {training['recipe']['seed']}; {training['samples'] / 1e6:.1f} million decisions on {bodies};"
         f" {training['seconds'] / 60:.0f} minutes on {ship.hardware}. {ship.note}".strip(),
         "",
         f"![The learning curve, and success on each body]({target.stem}.png)",

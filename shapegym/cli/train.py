@@ -21,6 +21,8 @@ class Train:
     recipe: tyro.conf.OmitArgPrefixes[Recipe]
     out: Path
     """The run's folder. It gets policy.onnx, a checkpoint and TensorBoard logs."""
+    start: Path | None = None
+    """Begin with the networks of this run, which must have the same observations and actions."""
     resume: bool = False
     """Continue the run in that folder, with its settings unless others are given."""
     minutes: float = float("inf")
@@ -57,6 +59,7 @@ def main(args: list[str], prog: str) -> None:
         env_id,
         options.recipe,
         options.out,
+        start=options.start,
         resume=options.resume,
         minutes=options.minutes,
         checkpoint_seconds=options.checkpoint_seconds,

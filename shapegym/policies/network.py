@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from avatar.files import reading
+
 FORMAT_VERSION = 1
 METADATA_KEY = "shapegym"
 _LARGEST_FILE = 1 << 30
@@ -24,7 +26,8 @@ class Network:
         metadata = self._session.get_modelmeta().custom_metadata_map
         if METADATA_KEY not in metadata:
             raise ValueError(f"{self.path} does not say what it observes; use shapegym.sb3.export_policy")
-        self.contract: dict[str, Any] = json.loads(metadata[METADATA_KEY])
+        with reading(self.path, f"a readable {kind}"):
+            self.contract: dict[str, Any] = dict(json.loads(metadata[METADATA_KEY]))
         version = self.contract.get("format_version")
         if version != FORMAT_VERSION:
             raise ValueError(f"{self.path} has format {version}, but this shapegym reads {FORMAT_VERSION}: upgrade it")
@@ -37,11 +40,9 @@ class Network:
         options = onnxruntime.SessionOptions()
         # Idle threads must not spin on the cores that physics is about to use.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
+        with reading(self.path, "a readable ONNX file"):
             self._session = onnxruntime.InferenceSession(self._bytes, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            raise ValueError(f"{self.path} is not a readable ONNX file: {error}") from error
-        self.input_widths: dict[str, int] = {node.name: node.shape[1] for node in self._session.get_inputs()}
+            self.input_widths: dict[str, int] = {node.name: node.shape[1] for node in self._session.get_inputs()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_session"}

@@ -42,6 +42,8 @@ class NaturalVecEnv(ShapeVecEnv):
         now = state.link_position[rows].astype(np.float32)
         relative = jerk(first, second, third, now) / (self._captured * state.body.legs[rows])
         self._history[:, rows] = second, third, now
+        if not self.strength:
+            return
         # Logarithms, so that exploration noise does not make falling early worth while.
         self._cost[rows] += self._recipe.smoothness * np.log1p(relative)
         self._cost[rows] += self._recipe.grip * np.nansum(np.log1p(self._skating(rows) / _SLIP), axis=1)

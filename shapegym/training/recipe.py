@@ -94,16 +94,18 @@ _NATURAL = replace(_OVER_SKILLS, samples=4_000_000, avatars=12, latent_limit=0.2
 _UNIVERSAL = {
     "ShapeLocation-v0": replace(_NATURAL, samples=3_000_000, weaning=(0.06, 0.35), smoothness=1.0, grip=0.6),
     "ShapeReach-v0": replace(_NATURAL, samples=5_000_000, weaning=(0.1, 0.6), smoothness=0.4, grip=0.3, calm=2.0),
-    "ShapeGetUp-v0": replace(_NATURAL, samples=3_000_000, gamma=0.97, smoothness=0.4),
+    "ShapeGetUp-v0": replace(
+        _NATURAL, samples=1_500_000, weaning=(0.2, 0.6), latent_limit=0.3, gamma=0.97, smoothness=0.4
+    ),
 }
 
 
 def tuned_recipe(env_id: str, skills: str | None = None) -> Recipe:
-    """Over one of the paper's embeddings, a policy sees and trains on what the paper's did."""
+    """Over one of the paper's embeddings, a policy is not told the shape, and the baseline's has one body."""
     if skills is None:
         return _DIRECT.get(env_id, Recipe())
     method = Skills(skills).method
     if method == "universal":
         return replace(_UNIVERSAL.get(env_id, _NATURAL), skills=skills)
-    recipe = replace(_OVER_SKILLS, skills=skills, conditioning=method == "shape-aware")
-    return replace(recipe, shapes=("base",), samples=800_000) if method == "baseline" else recipe
+    recipe = replace(_OVER_SKILLS, skills=skills, conditioning=False)
+    return replace(recipe, shapes=("base",), samples=600_000) if method == "baseline" else recipe

@@ -45,6 +45,13 @@ class _Run(BaseCallback):
         self._ended: list[dict[str, Any]] = []
         self._earlier_seconds = 0.0
 
+    def start_from(self, folder: Path) -> None:
+        """Take another run's networks and statistics. Exploration and the schedules begin anew."""
+        policy = self.model.policy
+        load_checkpoint(folder / CHECKPOINT_FILE, {"policy": policy})
+        policy.log_std.data.copy_(policy.initial_log_std)
+        self.model.actor_rate /= 5  # a fresh optimiser takes large first steps
+
     def resume(self) -> None:
         record = load_checkpoint(self._folder / CHECKPOINT_FILE, self._parts)
         self.model.num_timesteps, self.model.actor_rate = record["samples"], record["actor_rate"]
@@ -139,6 +146,7 @@ def train(
     recipe: Recipe,
     folder: Path,
     *,
+    start: Path | None = None,
     resume: bool = False,
     minutes: float = float("inf"),
     checkpoint_seconds: float = 60.0,
@@ -167,4 +175,6 @@ def train(
     run = _Run(ShapePPO(env, recipe, device), env, env_id, folder)
     if resume:
         run.resume()
+    elif start is not None:
+        run.start_from(start)
     run.learn(minutes, checkpoint_seconds)

@@ -98,7 +98,7 @@ def train_skills(
         saved = logged = time.monotonic()
         for stage, learner in learners.items():
             total = getattr(recipe, f"{stage}_samples")
-            if samples[stage] >= total or not in_time():
+            if samples[stage] >= total or (sum(samples.values()) > seed[1] and not in_time()):  # one rollout at least
                 continue
             tally, going = Counter[str](), True
             lift = recipe.lift if stage == "tracker" else 0.0

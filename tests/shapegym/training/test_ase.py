@@ -13,7 +13,6 @@ from shapegym.policies.skills import Skills, skills_folder
 from shapegym.sim.cpu import Simulations
 from shapegym.training import mirror
 from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint
-from shapegym.training.recipe import tuned_recipe
 from shapegym.training.skills.adversary import Adversary, diversity_loss
 from shapegym.training.skills.distillation import StudentLearner
 from shapegym.training.skills.layouts import tracker_layout
@@ -105,7 +104,6 @@ def test_shape_aware_training_changes_the_corrections_and_no_frozen_weight(clips
         assert torch.equal(before[name].float(), after[name]), name
     for part in ("student/agent.decoder", "adversarial/critic"):
         assert after[f"{part}.correction.network.4.weight"].abs().max() > 0
-    assert tuned_recipe("ShapeReach-v0", str(tmp_path)).conditioning
 
 
 @pytest.mark.parametrize("method", ["baseline", "randomized"])

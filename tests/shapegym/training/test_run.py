@@ -6,7 +6,7 @@ import time
 import gymnasium as gym
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import shapegym
 from avatar.training.soap import Soap
@@ -125,3 +125,23 @@ def test_the_curriculum_favours_the_failing_body_and_ends_without_aid():
     curriculum.apply(0.9)
     episodes.reset()
     assert not episodes.sim.external_force.any() and episodes.sim.state().relative_height.max() < 0.8
+
+
+def test_a_run_starts_from_anothers_networks(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    main(["train", "location", "--out", str(first), *SMALL, "--samples", "4096"])
+    main(["train", "location", "--out", str(second), *SMALL, "--samples", "512", "--seed", "1", "--start", str(first)])
+    weights = [load_file(run / CHECKPOINT_FILE)["policy/value_net.1.0.weight"].flatten() for run in (first, second)]
+    assert torch.corrcoef(torch.stack(weights))[0, 1] > 0.99
+    with pytest.raises(SystemExit, match="other layers"):
+        main(["train", "reach", "--out", str(tmp_path / "third"), *SMALL, "--start", str(first)])
+
+
+def test_latents_are_held_to_their_limit(tmp_path):
+    sizes = []
+    for limit in ("0.01", "None"):
+        short = ["--samples", "4000", "--latent-limit", limit, "--avatars", "0", "--envs", "16", "--horizon", "3"]
+        main(["train", "location", "--skills", "universal", "--out", str(tmp_path / limit), *SMALL, *short])
+        policy = shapegym.load_policy(tmp_path / limit)
+        sizes.append(policy(policy.wrap(gym.make(policy.env_id)).reset(seed=0)[0]).std())
+    assert sizes[0] < 0.6 * sizes[1]
