@@ -46,7 +46,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.fsync(written.fileno())
         scratch.replace(target)
     except OSError as error:
-        if error.errno is None or str(error.filename or scratch) != str(scratch):
+        if error.errno is None or str(error.filename2 or error.filename or scratch) != str(scratch):
             raise
         raise OSError(error.errno, error.strerror, str(target)) from None  # a full disk's error names no file
     finally:

@@ -89,7 +89,7 @@ class Convert(_Reading):
 
     def run(self) -> None:
         motion = self.read().trim(self.start, self.end)
-        if self.output.exists() and self.output.samefile(self.file):
+        if self.output.exists() and self.file.exists() and self.output.samefile(self.file):
             raise ValueError(f"{self.output} is the input; choose another output")
         motion = motion if self.fps is None else motion.resample(self.fps)
         write_motion(motion.mirror() if self.mirror else motion, self.output)

@@ -87,8 +87,8 @@ def read_glb(path: Path) -> Glb:
             raise ValueError("it is not binary glTF 2.0; export it as .glb")
         if length > (size := path.stat().st_size):
             raise ValueError(f"it has {size:,} of its {length:,} bytes; is it cut short?")
-        document = json.loads(file.read(text_length))
-        content = file.read(int.from_bytes(file.read(8)[:4], "little"))
+        document = json.loads(file.read(min(text_length, size)))
+        content = file.read(min(int.from_bytes(file.read(8)[:4], "little"), size))
     if not all(isinstance(document.get(kind, []), list) for kind in ("animations", "accessors", "bufferViews")):
         raise ValueError("its animations, accessors and buffer views must be lists")
     if packed := _COMPRESSIONS & set(document.get("extensionsRequired", [])):

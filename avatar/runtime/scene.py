@@ -45,6 +45,8 @@ class Scene:
         self.parents: dict[int, int] = {}
         pending = [(root, -1) for root in glb.document["scenes"][glb.document.get("scene", 0)]["nodes"]]
         for index, parent in pending:
+            if index not in range(len(self.nodes)):
+                raise ValueError(f"its tree names node {index}, which does not exist")
             if index in self.parents:
                 raise ValueError(f"node {index} is in its tree twice")
             self.parents[index] = parent

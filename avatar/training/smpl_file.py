@@ -31,8 +31,30 @@ class _ByColumn(_Inert):
     pass
 
 
+class _Dtype(_Inert):
+    def __init__(self, code: str, *_: Any) -> None:
+        self.code = code
+
+    def built(self) -> np.dtype:
+        if (dtype := np.dtype(str(self.code))).kind not in "biufSU":
+            raise pickle.UnpicklingError(f"it holds an array of {dtype}, not of numbers")
+        return dtype.newbyteorder(self.state[1])
+
+
+class _Array(_Inert):
+    """Stands in for a numpy array, because numpy's own unpickling can crash the process on a damaged state."""
+
+    def __init__(self, data: Any = b"", dtype: Any = None, shape: Any = (), order: str = "C", axes: Any = None) -> None:
+        self.state, self.axes = (shape, dtype, order == "F", data), axes
+
+    def built(self) -> np.ndarray:
+        *_, shape, dtype, by_column, data = self.state
+        values = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, dtype.built())
+        return values.reshape(shape, order="F" if by_column else "C").transpose(self.axes or range(len(shape)))
+
+
 class _Unpickler(pickle.Unpickler):
-    """Builds numpy arrays and plain containers, and refuses every other callable."""
+    """Builds plain containers and stand-ins, and refuses every other callable."""
 
     def find_class(self, module: str, name: str) -> Any:
         package = module.split(".")[0]
@@ -43,26 +65,13 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[key]
 
 
-def _numeric_dtype(code: str, *_: Any) -> np.dtype:
-    if (dtype := np.dtype(code, copy=True)).kind not in "biufSU":
-        raise pickle.UnpicklingError(f"it holds an array of {dtype}, not of numbers")
-    return dtype
-
-
-def _from_buffer(data: bytes, dtype: np.dtype, shape: tuple[int, ...], order: Any, axes: Any = None) -> np.ndarray:
-    array = np.frombuffer(data, dtype)
-    return array.reshape(shape, order=order) if axes is None else array.reshape(shape).transpose(axes)
-
-
 _PYTHON_2 = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _ALLOWED = {
     ("numpy", "ndarray"): _Inert,  # only ever handed to _reconstruct
-    ("numpy", "dtype"): _numeric_dtype,
-    ("numpy", "_reconstruct"): lambda *_: np.empty(0),
-    ("numpy", "_frombuffer"): _from_buffer,
-    ("numpy", "scalar"): lambda dtype, data: np.frombuffer(
-        data if isinstance(data, bytes) else data.encode("latin1"), dtype
-    )[0],
+    ("numpy", "dtype"): _Dtype,
+    ("numpy", "_reconstruct"): lambda *_: _Array(),
+    ("numpy", "_frombuffer"): _Array,
+    ("numpy", "scalar"): lambda dtype, data: _Array(data, dtype).built().item(),
     ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
     ("builtins", "set"): set,
     ("builtins", "object"): object,
@@ -71,14 +80,16 @@ _ALLOWED = {
 
 
 def _array(value: Any) -> np.ndarray:
+    if isinstance(value, _Array):
+        return (array := value.built()).astype(array.dtype.newbyteorder("="))
     if not isinstance(value, _Inert):
         return np.asarray(value)
     if "x" in value.state:  # chumpy's name for the values
         return _array(value.state["x"])
     kind = sparse.csc_array if isinstance(value, _ByColumn) else sparse.csr_array
-    parts = tuple(value.state[key] for key in ("data", "indices", "indptr"))
+    parts = tuple(_array(value.state[key]) for key in ("data", "indices", "indptr"))
     matrix = kind(parts, shape=value.state.get("_shape") or value.state["shape"])
-    matrix.check_format()
+    matrix.check_format(full_check=True)
     return matrix.toarray()
 
 

@@ -23,7 +23,9 @@ def run_smplx(path, betas, pose, transl=(0, 0, 0)):
 def test_chumpy_pickles_plain_pickles_and_npz_read_alike(smpl_arrays, smpl_file, tmp_path):
     np.savez(tmp_path / "model.npz", **smpl_arrays)
     (tmp_path / "plain.pkl").write_bytes(pickle.dumps(smpl_arrays, protocol=5))
-    for path in (smpl_file, tmp_path / "model.npz", tmp_path / "plain.pkl"):
+    odd = {key: np.asfortranarray(array, array.dtype.newbyteorder(">")) for key, array in smpl_arrays.items()}
+    (tmp_path / "odd.pkl").write_bytes(pickle.dumps(odd, protocol=2))
+    for path in (smpl_file, tmp_path / "model.npz", tmp_path / "plain.pkl", tmp_path / "odd.pkl"):
         for key, array in read_smpl(path).items():
             np.testing.assert_array_equal(array, smpl_arrays[key])
 

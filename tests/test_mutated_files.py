@@ -1,0 +1,74 @@
+"""Every reader of ours other than the motion formats', on mutated files."""
+
+import json
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+import trimesh
+
+import avatar
+import shapegym
+from avatar.fitting.result import Fit, load_fit
+from avatar.fitting.scans import read_scan
+from avatar.training.smpl_file import read_smpl
+
+POINTS = np.random.default_rng(0).normal(size=(30, 3))
+
+
+@pytest.mark.parametrize("name", ["cloud.xyz", "cloud.obj", "cloud.npy", "ascii.ply", "binary.ply"])
+def test_clouds(fuzz, tmp_path, name):
+    path = tmp_path / name
+    if path.suffix == ".ply":
+        trimesh.PointCloud(POINTS).export(path, encoding=path.stem)
+    elif path.suffix == ".npy":
+        np.save(path, POINTS)
+    else:
+        np.savetxt(path, POINTS, "v %g %g %g" if path.suffix == ".obj" else "%g")
+    fuzz(path, "bytes" if name in ("cloud.npy", "binary.ply") else "text", lambda: read_scan(path, 100))
+
+
+def test_characters(fuzz, tmp_path):
+    skin, still = avatar.load().skin(spacing=0.03), avatar.Motion(np.zeros((1, 24, 3)), np.zeros((1, 3)), 30)
+    avatar.write_animation(skin, still, path := tmp_path / "character.glb")
+
+    def use():
+        character = avatar.read_character(path)
+        assert len(character.colours) == len(character.posed_vertices())
+        avatar.write_animation(character, still, tmp_path / "animated.glb")
+
+    fuzz(path, "glb", use)
+
+
+def test_fits(fuzz, tmp_path):
+    Fit(np.zeros(96), np.zeros((24, 3)), np.zeros(3), np.eye(4), True, 0.002, 0.9, 100, 0).save(
+        path := tmp_path / "a.json"
+    )
+    fuzz(path, "json", lambda: repr(load_fit(path)))
+
+
+def test_policy_contracts(fuzz, tmp_path):
+    model, path = onnx.load(shapegym.load_policy("location/direct").path), tmp_path / "policy.onnx"
+    (entry,) = (entry for entry in model.metadata_props if entry.key == "shapegym")
+    needed = ("kind", "format_version", "env_id", "conditioning", "skills", "observation_layout")
+    kept = {key: value for key, value in json.loads(entry.value).items() if key in needed or "trained" in key}
+    (contract := tmp_path / "policy").write_text(json.dumps(kept))
+
+    def use():
+        entry.value = contract.read_text(errors="replace")
+        onnx.save(model, path)
+        policy = shapegym.load_policy(path)
+        shapegym.evaluate(policy, "location", shapes="base", episodes=1, episode_seconds=1).summary()
+
+    fuzz(contract, "json", use)
+
+
+@pytest.mark.parametrize("suffix", [".pkl", ".npz"])
+def test_smpl_models(fuzz, tmp_path, suffix, monkeypatch):
+    monkeypatch.setattr("avatar.training.smpl_file._SMPLX_VERTICES", 1)
+    sizes = {"v_template": 3, "f": 3, "weights": 24, "posedirs": (3, 207), "shapedirs": (3, 1)}
+    arrays = {key: np.zeros(size, np.int8)[None] for key, size in sizes.items()} | {"J_regressor": np.zeros((24, 1))}
+    arrays["kintree_table"], path = np.array([avatar.skeleton.PARENTS, range(24)]), tmp_path / f"smpl{suffix}"
+    np.savez(path, **arrays) if suffix == ".npz" else path.write_bytes(pickle.dumps(arrays, protocol=2))
+    fuzz(path, "bytes", lambda: read_smpl(path))
