@@ -129,8 +129,9 @@ class Benchmark:
                 failures.append(f"    body {body}, {paths[clip].name} frame {frame}: {fit.reason or worst}")
         means, walls, processors = np.transpose(rows)
         print(
-            f"{name:<34}{cases} cases: {np.mean(means <= GOOD):4.0%} within {GOOD:g} mm, median {np.median(means):.1f}, "
-            f"90th percentile {np.quantile(means, 0.9, method='higher'):.1f}; {walls.mean():.2f} s "
+            f"{name:<34}{cases} cases: {np.mean(means <= GOOD):4.0%} within {GOOD:g} mm, "
+            f"median {np.median(means):.1f}, "
+            f"90% under {np.quantile(means, 0.9, method='higher'):.1f}; {walls.mean():.2f} s "
             f"({processors.mean():.2f}), slowest {walls.max():.2f} ({processors.max():.2f})",
             *failures,
             sep="\n",
@@ -207,7 +208,8 @@ class Benchmark:
             jerks = [30**3 * np.linalg.norm(np.diff(joints, 3, axis=0), axis=2).mean() for joints in (found, truth)]
             print(
                 f"{path.name:<24}{errors.mean():.1f} mm, worst frame {errors.max():.0f}, {track.lost.sum()} lost; jerk "
-                f"{jerks[0]:.0f} m/s^3, captured {jerks[1]:.0f}; {len(order) / wall:.1f} fps ({len(order) / processor:.1f})",
+                f"{jerks[0]:.0f} m/s^3, captured {jerks[1]:.0f}; "
+                f"{len(order) / wall:.1f} fps ({len(order) / processor:.1f})",
                 flush=True,
             )
 

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from avatar.fitting.cloud import POOL, neighbour_distances
+from avatar.skeleton import JOINT_INDEX
 
 FEWEST = 100
 UNITS = (1.0, 0.01, 0.001)
@@ -16,6 +17,8 @@ UNITS = (1.0, 0.01, 0.001)
 PERSON = (0.6, 2.9)
 _SCENE = (0.5, 60.0)
 _PLANES = 6
+_PEDESTAL = 1.5  # metres high at most
+_ANKLES = [JOINT_INDEX["left_ankle"], JOINT_INDEX["right_ankle"]]
 _STRAY = 0.075  # metres: a point with eight neighbours this near is never a stray
 _OBJECTS = 3  # tried, largest first
 
@@ -66,7 +69,7 @@ def candidates(points: np.ndarray, unit: float | None, near: np.ndarray | None =
 
 def remove_planes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`points` (N, 3), in metres and random order, without floors and walls; and those planes (P, 5)."""
-    planes = []
+    planes: list[np.ndarray] = []
     while len(planes) < _PLANES and len(points) >= FEWEST and (plane := _find_plane(points[:2000])) is not None:
         points = off_planes(points, plane[None])
         planes.append(plane)
@@ -75,6 +78,23 @@ def remove_planes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def off_planes(points: np.ndarray, planes: np.ndarray) -> np.ndarray:
     return points[(np.abs(points @ planes[:, :3].T + planes[:, 3]) > planes[:, 4]).all(axis=1)]
+
+
+def off_pedestal(candidate: Candidate, joints: np.ndarray, distances: np.ndarray) -> Candidate | None:
+    """`candidate` without the sides of a turntable or box that the person stands on, or None if there is none.
+
+    `joints` (24, 3) are those of a body fitted to it, and `distances` (N,) its points' from that body.
+    """
+    planes = candidate.planes.copy()
+    planes[:, :4] *= np.sign(planes[:, :3] @ joints[0] + planes[:, 3])[:, None]
+    heights = joints @ planes[:, :3].T + planes[:, 3]
+    slabs = planes[(heights[_ANKLES].min(axis=0) < 0.2) & (heights[0] > 0.4)]
+    under = candidate.points @ slabs[:, :3].T + slabs[:, 3] < 0
+    # Under the top of a bench nearby there are only legs, which the body explains.
+    slabs = slabs[(np.abs(distances) > 0.02) @ under.astype(int) > 0.4 * under.sum(axis=0) + 0.002 * len(under)]
+    slabs[:, 3:] += _PEDESTAL / 2
+    points = off_planes(candidate.points, slabs)
+    return Candidate(points, candidate.unit, np.vstack([planes, slabs])) if FEWEST <= len(points) < len(under) else None
 
 
 def _find_plane(points: np.ndarray) -> np.ndarray | None:

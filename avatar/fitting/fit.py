@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from avatar.fitting.cloud import find_view, make_cloud
-from avatar.fitting.clutter import FEWEST, PERSON, Candidate, candidates, distinct, length
+from avatar.fitting.clutter import FEWEST, PERSON, Candidate, candidates, distinct, length, off_pedestal
 from avatar.fitting.frames import carried, check_frame, find_floor, find_up, frame_transform, in_metres
 from avatar.fitting.palms import turn_palms
 from avatar.fitting.priors import pose_prior
@@ -42,6 +42,11 @@ class Found:
     placement: np.ndarray  # (75,)
     view: np.ndarray | None
     verdict: Verdict
+
+    @property
+    def body(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The shape, pose and translation."""
+        return self.shape, self.placement[3:].reshape(-1, 3), self.placement[:3]
 
 
 @contextmanager
@@ -77,28 +82,23 @@ def fit(
         raise ValueError(f"start is a failed fit: {start.reason}")
     model, sample = model or shipped(), read_scan(scan)
     found = find_person(model, sample, known, unit or (start.unit if start else None), start)
+    nobody = np.full(SHAPE_SIZE, np.nan), np.full((NUM_JOINTS, 3), np.nan), np.full(3, np.nan)
+    result = Fit(*nobody, success=False, residual=np.inf, inliers=0.0, points=sample.total, dropped=sample.dropped)
     if isinstance(found, str):
-        return _failure(sample, found)
-    figures = {"residual": found.verdict.residual, "inliers": found.verdict.inliers}
-    if found.verdict.objection():
-        return replace(_failure(sample, found.verdict.objection()), **figures)
+        return replace(result, reason=found)
+    result = replace(result, residual=found.verdict.residual, inliers=found.verdict.inliers)
+    if reason := found.verdict.objection():
+        return replace(result, reason=reason)
 
-    joints = model.joints(found.shape, found.placement[3:].reshape(-1, 3), found.placement[:3])[None]
+    joints = model.joints(*found.body)[None]
     if start is not None and upward is None and unit is None:
         transform = start.transform
     else:
         upward = find_up(joints, find_floor(joints, found.candidate.planes)) if upward is None else upward
         transform = frame_transform(upward, found.candidate.unit)
     placement = carried(found.placement[None], np.linalg.inv(in_metres(transform)))[0]
-    body = found.shape.astype(np.float32), placement[3:].reshape(-1, 3), placement[:3]
-    return Fit(
-        *body, transform, points=sample.total, dropped=sample.dropped, model=other_than_shipped(model), **figures
-    )
-
-
-def _failure(scan: Scan, reason: str) -> Fit:
-    body = (np.full(size, np.nan) for size in (SHAPE_SIZE, (NUM_JOINTS, 3), 3))
-    return Fit(*body, np.eye(4), False, np.inf, 0.0, scan.total, scan.dropped, reason)  # type: ignore[call-arg]
+    result = replace(result, success=True, shape=found.shape.astype(np.float32), model=other_than_shipped(model))
+    return replace(result, pose=placement[3:].reshape(-1, 3), translation=placement[:3], transform=transform)
 
 
 def searcher(model: Avatar, shape: np.ndarray | None) -> Searcher:
@@ -125,6 +125,9 @@ def find_person(
     misses = []
     for candidate in islice(candidates(points, unit, None if hint is None else hint[0][:3]), _ATTEMPTS):
         found = _fit_candidate(model, candidate, shape, hint)
+        distances = model.sdf(candidate.points, *found.body)
+        if above := off_pedestal(candidate, model.joints(*found.body), distances):  # legs stretch into a pedestal
+            found = _fit_candidate(model, above, shape, hint)
         if not found.verdict.objection():
             return found
         misses.append(found)

@@ -116,5 +116,5 @@ class Follower:
         problem, state = Problem(self.searcher.proxy, self.searcher.prior, frame.cloud), frame.placement - frame.centre
         posed = problem.proxy.pose(state[None])
         rows = problem.matches(posed, 1)
-        signs = -np.sign(np.vecdot(rows.directions[0], posed.normals[0, rows.index[0]]))
-        return not judge(problem, state, signs * rows.residuals[0]).objection(lenience=2)
+        signs = -np.sign(np.vecdot(rows.directions[0], posed.normals[0, rows.nearest[0]]))
+        return not judge(problem, state, signs * rows.residuals[0]).objection(lenience=3)

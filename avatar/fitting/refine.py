@@ -117,5 +117,5 @@ def noise_scale(found: list[Rows]) -> float:
 
 def weighed(problem: Problem, posed: Posed, rows: Rows, scale: float) -> Rows:
     """The `rows` from `field_rows` with their weights, and the rows that keep unscanned skin near the data."""
-    share = 2.5 * min(1, _INDEPENDENT / rows.index.shape[1])
-    return robust(rows.residuals, rows.index, rows.at, rows.directions, scale, share).join(problem.coverage(posed))
+    share = 2.5 * min(1, _INDEPENDENT / rows.nearest.shape[1])
+    return robust(rows.residuals, rows.nearest, rows.at, rows.directions, scale, share).join(problem.coverage(posed))

@@ -4,6 +4,7 @@ import json
 import os
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -94,7 +95,7 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
         raise ValueError(f"{path}: model must be the path of an avatar")
     if path.name == PERSONAL_FIT and path.with_name("sdf.onnx").exists():
         model = "sdf.onnx"
-    known = {name: values[name] if name in _SHAPES else entries[name] for name in _SAVED}
+    known: dict[str, Any] = {name: values[name] if name in _SHAPES else entries[name] for name in _SAVED}
     return Fit(**known, model=(path.resolve().parent / model).resolve() if model else None)
 
 

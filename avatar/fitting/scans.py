@@ -1,5 +1,6 @@
 """Reading point clouds and meshes, as a sample of their points that fits in memory whatever the file's size."""
 
+import codecs
 import mmap
 import os
 import re
@@ -76,7 +77,9 @@ def _read_file(path: Path, limit: int) -> Scan:
         elif suffix == ".ply":
             rows = _ply_rows(file)
         elif suffix == ".xyz" or (suffix == ".obj" and not _has_faces(file)):
-            with path.open(encoding="utf-8-sig", errors="replace") as text:
+            file.seek(0)
+            encoding = "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+            with path.open(encoding=encoding, errors="replace") as text:
                 lines = text if suffix == ".xyz" else (line[2:] for line in text if line.startswith(("v ", "v\t")))
                 return _sample_rows(_text_rows(lines), limit)
         if rows is not None:
@@ -119,8 +122,8 @@ def _text_rows(lines: Iterable[str], columns: tuple[int, ...] = (0, 1, 2)) -> It
     else:
         raise ValueError("no line near the top starts with three numbers, x y z")
     # Where something else separates the numbers, a comma between digits is a decimal comma.
-    decimal = "." not in line and len(re.findall(r"[^\s;,]+(?:,\d\S*)?", line.replace(";", " "))) >= 3
-    table = str.maketrans({",": "." if decimal and not re.search(r",\s", line) else " ", ";": " ", '"': " "})
+    decimal = ";" in line or ("," in line and re.search(r"\d\s+[-+\d]", line) and "." not in line)
+    table = str.maketrans({",": "." if decimal else " ", ";": " ", '"': " "})
     lines = chain([line], lines)
     while block := "".join(islice(lines, _ROWS)):
         if block := block.translate(table).strip():
@@ -194,7 +197,7 @@ def _sample_geometry(geometry: trimesh.parent.Geometry, limit: int) -> Scan:
             faces.append(corners[:, :: -1 if np.linalg.det(transform) < 0 else 1] + start)
             start += len(clouds[-1])
     vertices, corners = np.concatenate(clouds), np.concatenate(faces)
-    finite = (np.abs(vertices) < _FARTHEST).all(axis=1)
+    finite = np.all(np.abs(vertices) < _FARTHEST, axis=1)
     corners = corners[finite[corners].all(axis=1)]
     blocks = np.array_split(corners, len(corners) // _ROWS + 1)
     areas = np.concatenate([trimesh.triangles.area(vertices[block]) for block in blocks])

@@ -89,7 +89,7 @@ class Searcher:
             if cloud.view is not None:  # from the side, left and right look alike
                 mirrored = mirror_pose(state[0, 3:PLACED].reshape(-1, 3))[1:].ravel()
                 for limbs in (_LIMBS[:2], _LIMBS[2:], _LIMBS):
-                    trials.append(_grafted(state[0], mirrored, limbs.any(axis=0)))
+                    trials.append(_grafted(state[0], mirrored, np.any(limbs, axis=0)))
             states = problem.settle(np.array(trials), (0.04, 0.03, 0.02))
             states = problem.settle(self._best(problem, states, 3, 0.015), (0.015, 0.015, 0.01, 0.01))
             energies = problem.energies(states)
@@ -104,7 +104,7 @@ class Searcher:
         data = problem.cloud.points[:300]
         poses = np.roll(self.prior.examples, attempt * _LIMB_TRIALS, axis=0)[:_LIMB_TRIALS]
         poses[0] = state[0, JOINTS]
-        tried = self.rough_proxy.pose(_grafted(self.rough_proxy.fitted(state), poses, _LIMBS.any(axis=0))).points
+        tried = self.rough_proxy.pose(_grafted(self.rough_proxy.fitted(state), poses, np.any(_LIMBS, axis=0))).points
         reaches = squared_distances(problem.proxy.pose(state).points[0], data)
         for limb in _LIMBS:
             inside = limb[problem.proxy.weights.argmax(axis=1)]

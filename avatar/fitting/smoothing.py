@@ -20,6 +20,7 @@ from avatar.runtime.model import Avatar
 _ACCELERATIONS = np.repeat([6.0, 25.0, 35.0], [3, 3, 69])
 _SETTLING = 0.3  # seconds in which movement through unseen frames dies away
 _WINDOW, _OVERLAP = 300, 10  # frames solved at once, and how many more on each side steady them
+_CUT = (0.4, 1.2)  # metres or radians from one frame to the next: a cut in the recording, which stays sharp
 _DAMPING = 1.0
 
 
@@ -52,12 +53,14 @@ def smooth(
 def _steps(states: np.ndarray, gradients: np.ndarray, hessians: np.ndarray, fps: float, smoothing: float) -> np.ndarray:
     """(T, 75) Newton steps. A frame is tied only to two on each side, so the system is banded."""
     frames, weights = len(states), np.square(smoothing / _ACCELERATIONS)
-    speeds = fps * np.diff(np.eye(frames), axis=0)
-    changes = np.vstack([fps * np.diff(speeds, axis=0), speeds / _SETTLING])
-    roughness = sparse.csr_array(changes.T @ changes)
     path, turns = states.copy(), Rotation.from_rotvec(states[:, ROOT])
     path[:, ROOT] = 0  # the root's turns about the world's axes are added up, which never wraps around
     path[1:, ROOT] = (turns[1:] * turns[:-1].inv()).as_rotvec().cumsum(axis=0)
+    seen, leaps = hessians[:, 0, 0] > 0, np.linalg.norm(np.diff(path[:, :6], axis=0).reshape(-1, 2, 3), axis=2)
+    joined = ~(seen[1:] & seen[:-1] & (leaps > _CUT).any(axis=1))
+    speeds = fps * np.diff(np.eye(frames), axis=0)
+    changes = np.vstack([fps * np.diff(speeds, axis=0)[joined[1:] & joined[:-1]], speeds[joined] / _SETTLING])
+    roughness = sparse.csr_array(changes.T @ changes)
 
     bands = np.zeros((2 * PLACED + 1, frames, PLACED))
     rows, columns = np.tril_indices(PLACED)

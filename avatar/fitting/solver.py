@@ -17,7 +17,7 @@ _COVERED = 256  # proxy points that must each have data near them
 _COVERING = 1500  # data points that they are compared with
 _COVER_SCALE = 0.03
 _HIDDEN = 0.05  # metres added to the distance of skin that faces away from the camera
-_BEHIND = 0.1  # what a metre behind the data counts for, where it may be hidden
+_SHADOW = 0.05  # how fast the space hidden behind the data widens, for perspective and an uncertain view
 _DAMPING = 3.0
 _LONGEST_TURN = 0.6  # radians in one step
 
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 
     residuals: np.ndarray
     weights: np.ndarray
-    index: np.ndarray
+    nearest: np.ndarray
     at: np.ndarray
     directions: np.ndarray
     energies: np.ndarray
@@ -56,7 +56,7 @@ def robust(
 def normal_equations(proxy: Proxy, states: np.ndarray, posed: Posed, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """The gradients (B, P) and Gauss-Newton Hessians (B, P, P) of `rows`."""
     roots = np.sqrt(rows.weights, dtype=np.float32)
-    slopes = proxy.slopes(states, posed, rows.index, rows.at, rows.directions * roots[..., None])
+    slopes = proxy.slopes(states, posed, rows.nearest, rows.at, rows.directions * roots[..., None])
     return ((rows.residuals * roots)[:, None] @ slopes)[:, 0], slopes.mT @ slopes
 
 
@@ -145,14 +145,16 @@ class Problem:
         for skin, nearest in zip(at, index, strict=True):
             squared = squared_distances(skin, data)
             if view is not None:
-                squared -= (1 - _BEHIND**2) * np.square(np.minimum((skin @ view)[:, None] - data @ view, 0))
+                squared -= np.square(np.minimum((skin @ view)[:, None] - data @ view, 0))
             squared.argmin(axis=1, out=nearest)
-        offsets, seen = at - data[index], np.ones(index.shape, np.float32)
-        if view is not None:
-            offsets -= (1 - _BEHIND) * np.minimum(offsets @ view, 0)[..., None] * view
+        offsets, seen, gap = at - data[index], np.ones(index.shape, np.float32), self.cloud.gap(_COVERING)
+        if view is not None:  # skin may hide at any depth behind the data
+            behind = np.maximum(-offsets @ view, 0)
+            offsets, gap = offsets + behind[..., None] * view, gap + _SHADOW * behind
             seen = (1 + 3 * posed.normals[:, :_COVERED] @ view).clip(0, 1)
         distances = np.sqrt(np.vecdot(offsets, offsets))
-        excess = seen * (distances - self.cloud.gap(_COVERING)).clip(0)
+        excess = seen * (distances - gap).clip(0)
+        share = 3.0 if view is None else 8.0  # in one view, the outline is all that places a hidden limb
         own = np.broadcast_to(np.arange(at.shape[1]), index.shape)
-        rows = robust(excess, own, at, offsets / (distances[..., None] + 1e-9), _COVER_SCALE, 3.0)
+        rows = robust(excess, own, at, offsets / (distances[..., None] + 1e-9), _COVER_SCALE, share)
         return rows._replace(weights=rows.weights * (excess > 0))

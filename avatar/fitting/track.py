@@ -117,7 +117,9 @@ def track(
     nearest = np.interp(np.arange(len(frames)), seen, np.arange(len(seen))).round().astype(int)
     centre = next(frame.centre for frame in frames if frame)
     placements = np.array([frame.placement for frame in frames if frame])[nearest] - centre
-    problems = [frame and Problem(search.proxy, search.prior, _shifted(frame, centre), POINTS) for frame in frames]
+    problems = [
+        Problem(search.proxy, search.prior, _shifted(each, centre), POINTS) if each else None for each in frames
+    ]
     span = slice(seen[0], seen[-1] + 1)
     for _ in tqdm(range(2), "smoothing", unit="pass", disable=None if progress else True, leave=False):
         placements[span] = smooth(model, shape, problems[span], placements[span], fps, smoothing)

@@ -17,6 +17,7 @@ _LEAST_COVERED = 0.8
 _WORST_RESIDUAL, _WORST_MISFIT = 0.02, 0.011
 _LEAST_HOLLOW = 0.006
 _MOST_DOUBT = 0.42  # misfit times strangeness: the odder the body, the more closely it must fit
+_ODD = 80.0  # a strangeness that few people reach, and that counts twice over
 _MAIN_MODES = 10  # the rest take up clothes and hair, and say little of whether this is a person
 
 
@@ -39,7 +40,7 @@ class Verdict:
             return "the points lie on something convex, like a box or a ball, and show no limbs"
         if self.residual > _WORST_RESIDUAL or self.misfit > _WORST_MISFIT:
             return f"the points do not have a person's shape: they lie {1000 * self.residual:.0f} mm from the best body"
-        if self.misfit * self.strangeness > lenience * _MOST_DOUBT:
+        if self.misfit * self.strangeness * max(1, self.strangeness / _ODD) > lenience * _MOST_DOUBT:
             return f"only a contorted body comes near the points, and it is {1000 * self.residual:.0f} mm from them"
         if self.covered < _LEAST_COVERED:
             return f"the points cover only {self.covered:.0%} of the best body found"

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import trimesh
+
+import avatar
+from avatar.cli import main
+from avatar.fitting.fit import shipped
+from avatar.fitting.track import scan_files
+from avatar.skeleton import forward_kinematics
+
+FRAMES = 24
+
+
+@pytest.fixture(scope="module")
+def sequence(bent_pose):
+    """A body that raises a knee and spins past a half turn on a floor: its shape, clouds and joints."""
+    shape = shipped().sample_shape(5, spread=0.8)
+    skin, times = shipped().skin(shape, spacing=0.015), np.linspace(0, 1, FRAMES)
+    poses = bent_pose * (0.2 + 0.8 * times[:, None, None])
+    poses[:, 0] = np.outer(2 + 2 * times, [0, 1, 0])
+    places = np.outer(times, [0.6, 0, 0.2]) - [0, skin.vertices[:, 1].min(), 0]
+    rng, clouds = np.random.default_rng(0), []
+    for pose, place in zip(poses, places, strict=True):
+        body = trimesh.sample.sample_surface(skin.posed(pose, place), 600, seed=len(clouds))[0]
+        clouds.append(rng.normal(np.vstack([body, rng.uniform([-2, 0, -2], [2, 0, 2], (600, 3))]), 0.003))
+    return shape, clouds, forward_kinematics(skin.joints, poses, places)[0]
+
+
+def errors(joints, truth):
+    return np.linalg.norm(joints - truth, axis=2).mean(axis=1)
+
+
+def test_frames_without_the_person_are_reported_and_filled_in(sequence):
+    _, clouds, truth = sequence
+    clouds = [cloud[600:] if frame in (0, 9, 10) else cloud for frame, cloud in enumerate(clouds)]
+    clouds[15] = np.full((5, 3), np.nan)
+    track = avatar.track([100 * (cloud + np.array([0, 7, 0]))[:, [2, 0, 1]] for cloud in clouds])
+    assert np.flatnonzero(track.lost).tolist() == [0, 9, 10, 15] and track.dropped == 5
+    found = track.fit().to_scan(track.motion.joints())[..., [1, 2, 0]] / 100 - [0, 7, 0]
+    assert errors(found, truth)[1:].max() < 0.02
+    np.testing.assert_allclose(track.motion.joints()[..., 1].mean(), truth[..., 1].mean(), atol=0.02)
+    assert np.linalg.norm(np.diff(found[1:], 2, axis=0), axis=2).mean() < 0.006  # metres a frame squared
+
+
+def test_the_person_is_found_again_after_a_cut(sequence):
+    shape, clouds, truth = sequence
+    order, shifts = [0, 1, 2, 3, 20, 21, 22, 23], np.outer([0] * 4 + [1] * 4, [-1.8, 0, 0])[:, None]
+    track = avatar.track(np.array(clouds)[order] + shifts, shape=shape)
+    assert errors(track.motion.joints(), truth[order] + shifts).max() < 0.02
+    np.testing.assert_array_equal(track.shape, shape)
+
+
+def test_the_command_writes_every_kind_of_output(sequence, tmp_path, monkeypatch, play_gltf):
+    shape, clouds, truth = sequence
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "take").mkdir()
+    for frame in range(7, 12):
+        trimesh.PointCloud(clouds[frame]).export(f"take/frame{frame}.ply")
+    avatar.Fit(shape, np.zeros((24, 3)), np.zeros(3)).save("me.json")
+    main(["track", "take", "--fit", "me.json", "--fps", "25", "-o", "a.bvh", "a.npz", "a.glb", "a.json"])
+    for name in ("a.bvh", "a.npz"):
+        motion = avatar.read_motion(name)
+        assert motion.fps == pytest.approx(25) and errors(motion.joints(), truth[7:12]).max() < 0.03
+    assert np.linalg.norm(play_gltf("a.glb", 4 / 25).places["left_knee"] - truth[11, 4]) < 0.02
+    np.testing.assert_array_equal(avatar.load_fit("a.json").shape, shape)
+
+    main(["track", "take", "--fit", "me.json", "--character", "a.glb"])
+    assert play_gltf("take.glb", 0).file["animations"]
+    for arguments in ("--character a.glb -o a.glb", "--fit me.json -o me.json"):
+        with pytest.raises(SystemExit, match="also an input"):
+            main(["track", "take", *arguments.split()])
+
+
+def test_sequences_that_cannot_be_tracked(tmp_path):
+    with pytest.raises(ValueError, match="no scans"):
+        avatar.track(tmp_path)
+    with pytest.raises(ValueError, match="no person"):
+        avatar.track(np.zeros((3, 10, 3)))
+    for name in ("1.5.ply", "1.25.ply", "._1.ply", "notes.txt"):
+        (tmp_path / name).touch()
+    assert [path.name for path in scan_files(tmp_path)] == ["1.25.ply", "1.5.ply"]
+    (tmp_path / "body.glb").touch()
+    with pytest.raises(ValueError, match="mixes"):
+        avatar.track(tmp_path)
