@@ -17,8 +17,8 @@ _LARGEST_FILE = 1 << 30
 class Network:
     """`contract` is the JSON object under the metadata key "shapegym"; `kind` is what it must say the file is."""
 
-    def __init__(self, path: str | os.PathLike[str], kind: str) -> None:
-        self.path = Path(path)
+    def __init__(self, path: str | os.PathLike[str], kind: str, threads: int | None = None) -> None:
+        self.path, self._threads = Path(path), threads
         if self.path.stat().st_size > _LARGEST_FILE:
             raise ValueError(f"{self.path} is over 1 GB, too large to be a {kind}")
         self._bytes = self.path.read_bytes()
@@ -38,6 +38,7 @@ class Network:
         import onnxruntime  # takes longer than the rest of `import shapegym`
 
         options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self._threads or 0
         # Idle threads must not spin on the cores that physics is about to use.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         with reading(self.path, "a readable ONNX file"):

@@ -38,10 +38,10 @@ def skills_folder(skills: str | os.PathLike[str], holding: str = DECODER_FILE) -
 class Skills:
     """Latents lie in [-1, 1]. Zero carries on with the likeliest movement; a deviation of 1/3 is typical."""
 
-    def __init__(self, skills: str | os.PathLike[str]) -> None:
+    def __init__(self, skills: str | os.PathLike[str], threads: int | None = None) -> None:
         self.folder = skills_folder(skills)
         self.name = self.folder.name if self.folder.parent == SHIPPED_SKILLS else str(self.folder.resolve())
-        self._decoder = Network(self.folder / DECODER_FILE, "skill decoder")
+        self._decoder = Network(self.folder / DECODER_FILE, "skill decoder", threads)
         self._encoder: Network | None = None
         self.contract = self._decoder.contract
         self.fingerprint: str = self.contract["fingerprint"]

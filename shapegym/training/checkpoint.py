@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from avatar.files import atomic_path, check_writable
+from avatar.files import atomic_path, check_writable, reading
 
 FORMAT_VERSION = 1
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -46,15 +46,11 @@ def save_checkpoint(path: Path, parts: Parts, record: Mapping[str, Any], dtype: 
 def read_record(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no checkpoint at {path}")
-    try:
-        with safe_open(path, "pt") as file:
-            record = json.loads((file.metadata() or {})["shapegym"])
-    except (SafetensorError, KeyError) as error:
-        raise ValueError(f"{path} is not a readable shapegym checkpoint: {error}") from error
-    if record["format_version"] != FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format {record['format_version']}, but this shapegym reads {FORMAT_VERSION}: upgrade it"
-        )
+    with reading(path, "a readable shapegym checkpoint"), safe_open(path, "pt") as file:
+        record = json.loads(file.metadata()["shapegym"])
+        version = record["format_version"]
+    if version != FORMAT_VERSION:
+        raise ValueError(f"{path} has format {version}, but this shapegym reads {FORMAT_VERSION}: upgrade it")
     return record
 
 

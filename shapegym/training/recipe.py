@@ -80,7 +80,7 @@ _DIRECT = {
     "ShapeGetUp-v0": Recipe(samples=27_000_000, noise=0.25, follow=0.3, lift=0.55, episode_seconds=4.5),
 }
 _OVER_SKILLS = Recipe(
-    samples=2_000_000,
+    samples=1_200_000,
     horizon=6,
     gamma=0.95,
     gae_lambda=0.9,
@@ -92,8 +92,18 @@ _OVER_SKILLS = Recipe(
 )
 _NATURAL = replace(_OVER_SKILLS, samples=4_000_000, avatars=12, latent_limit=0.2, smoothness=0.6, calm=3.0)
 _UNIVERSAL = {
-    "ShapeLocation-v0": replace(_NATURAL, samples=3_000_000, weaning=(0.06, 0.35), smoothness=1.0, grip=0.6),
-    "ShapeReach-v0": replace(_NATURAL, samples=5_000_000, weaning=(0.1, 0.6), smoothness=0.4, grip=0.3, calm=2.0),
+    "ShapeLocation-v0": replace(_NATURAL, samples=2_000_000, weaning=(0.1, 0.4), smoothness=1.0, grip=0.6),
+    "ShapeReach-v0": replace(
+        _NATURAL,
+        samples=5_000_000,
+        gamma=0.92,
+        gae_lambda=0.8,
+        latent_limit=0.27,
+        weaning=(0.15, 0.6),
+        smoothness=0.4,
+        grip=0.3,
+        calm=2.0,
+    ),
     "ShapeGetUp-v0": replace(
         _NATURAL, samples=1_500_000, weaning=(0.2, 0.6), latent_limit=0.3, gamma=0.97, smoothness=0.4
     ),
@@ -108,4 +118,6 @@ def tuned_recipe(env_id: str, skills: str | None = None) -> Recipe:
     if method == "universal":
         return replace(_UNIVERSAL.get(env_id, _NATURAL), skills=skills)
     recipe = replace(_OVER_SKILLS, skills=skills, conditioning=False)
-    return replace(recipe, shapes=("base",), samples=600_000) if method == "baseline" else recipe
+    if env_id == "ShapeReach-v0":
+        recipe = replace(recipe, gamma=0.92, gae_lambda=0.8, weaning=(0.4, 0.9))
+    return replace(recipe, shapes=("base",)) if method == "baseline" else recipe

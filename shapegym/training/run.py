@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from shapegym.envs.policy import POLICY_FILE
 from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env
+from shapegym.policies.skills import Skills
 from shapegym.training.checkpoint import CHECKPOINT_FILE, Parts, check_folder, load_checkpoint, save_checkpoint
 from shapegym.training.curriculum import Curriculum
 from shapegym.training.export_sb3 import export_policy
@@ -164,7 +165,7 @@ def train(
         recipe.envs,
         shapes=recipe.bodies,
         conditioning=recipe.conditioning,
-        skills=recipe.skills,
+        skills=recipe.skills and Skills(recipe.skills, threads),
         episode_seconds=recipe.episode_seconds,
         device="cpu" if simulator == "mujoco" else device,
         simulator=simulator,

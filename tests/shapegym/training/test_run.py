@@ -16,6 +16,8 @@ from shapegym.envs.episodes import Episodes
 from shapegym.tasks.getup import GetUp
 from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, read_record, save_checkpoint
 from shapegym.training.curriculum import Curriculum
+from shapegym.training.ppo import ShapePPO
+from shapegym.training.recipe import Recipe
 
 SMALL = ["--envs", "32", "--hidden", "32", "--shapes", "base", "--threads", "1"]
 
@@ -137,11 +139,10 @@ def test_a_run_starts_from_anothers_networks(tmp_path):
         main(["train", "reach", "--out", str(tmp_path / "third"), *SMALL, "--start", str(first)])
 
 
-def test_latents_are_held_to_their_limit(tmp_path):
-    sizes = []
-    for limit in ("0.01", "None"):
-        short = ["--samples", "4000", "--latent-limit", limit, "--avatars", "0", "--envs", "16", "--horizon", "3"]
-        main(["train", "location", "--skills", "universal", "--out", str(tmp_path / limit), *SMALL, *short])
-        policy = shapegym.load_policy(tmp_path / limit)
-        sizes.append(policy(policy.wrap(gym.make(policy.env_id)).reset(seed=0)[0]).std())
-    assert sizes[0] < 0.6 * sizes[1]
+def test_latents_beyond_their_limit_grow_dearer_and_shrink():
+    recipe = Recipe(samples=192, envs=8, horizon=2, hidden=(16,), skills="universal", latent_limit=0.1, entropy=5.0)
+    model = ShapePPO(shapegym.sb3.make_vec_env("location", 8, skills="universal"), recipe, "cpu")
+    bias = model.policy.action_net[1][-1].bias
+    bias.data.fill_(0.6)
+    model.learn(recipe.samples)
+    assert model.ent_coef > 7 and bias.max() < 0.6
