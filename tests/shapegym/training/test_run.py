@@ -145,4 +145,4 @@ def test_latents_beyond_their_limit_grow_dearer_and_shrink():
     bias = model.policy.action_net[1][-1].bias
     bias.data.fill_(0.6)
     model.learn(recipe.samples)
-    assert model.ent_coef > 7 and bias.max() < 0.6
+    assert model.ent_coef > 7 and bias.mean() < 0.598
