@@ -21,7 +21,6 @@ from avatar.skeleton import JOINT_INDEX, NUM_JOINTS, unit
 _REACH = 0.2  # metres from the fitted body within which points may be clothes or hair
 _FEWEST_ON_BODY = 0.6
 _POINTS, _FEWEST_POINTS = 80_000, 10_000  # of all the scans, and of each
-_MISLEADING = 0.005  # share of a scan that, lying under the feet, may have drawn them down
 _ANKLES = [JOINT_INDEX["left_ankle"], JOINT_INDEX["right_ankle"]]
 _HELD = 1e7  # the precision of a known joint angle
 
@@ -42,10 +41,10 @@ def align(model: Avatar, sources: list[Source], metres: float | None, up: str | 
     fits, views = [], []
     for source in sources:
         found = _first_fit(model, source, metres, up)
-        scan, buried = _cleared(source.scan, found, model.joints(found.shape, found.pose, found.translation))
-        source = replace(source, scan=scan)
-        if buried > _MISLEADING:
-            found = _first_fit(model, source, found.unit, up)
+        joints = model.joints(found.shape, found.pose, found.translation)
+        source = replace(source, scan=_cleared(source.scan, found, joints))
+        if source.pose is not None and source.alignment is not None:  # it was centred on the clutter as well
+            found = _first_fit(model, source, metres, up)
         fits.append(found)
         views.append(_near(model, source, found, max(_POINTS // len(sources), _FEWEST_POINTS)))
     if len(sources) > 1 or sources[0].pose is not None:
@@ -109,8 +108,8 @@ def _misplaced(source: Source) -> str:
     return f"{source.name} does not show a person in the pose and alignment given for it"
 
 
-def _cleared(scan: Scan, found: Fit, joints: np.ndarray) -> tuple[Scan, float]:
-    """`scan` without floors, walls and whatever is under the feet, like a turntable; and the share that was under."""
+def _cleared(scan: Scan, found: Fit, joints: np.ndarray) -> Scan:
+    """`scan` without floors, walls and whatever is under the feet, such as a turntable."""
     points = found.from_scan(scan.points)
     planes = remove_planes(points)[1]
     normals, shifts = (
@@ -120,9 +119,7 @@ def _cleared(scan: Scan, found: Fit, joints: np.ndarray) -> tuple[Scan, float]:
     ground = (np.abs(joint_heights[_ANKLES].min(axis=0)) < 0.2) & (joint_heights[0] > 0.4)
     under = (heights < -planes[:, 4])[:, ground].any(axis=1)
     kept = (np.abs(heights) > planes[:, 4]).all(axis=1) & ~under
-    return replace(
-        scan, points=scan.points[kept], normals=None if scan.normals is None else scan.normals[kept]
-    ), under.mean()
+    return replace(scan, points=scan.points[kept], normals=None if scan.normals is None else scan.normals[kept])
 
 
 def _near(model: Avatar, source: Source, found: Fit, most: int) -> View:

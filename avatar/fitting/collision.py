@@ -18,6 +18,7 @@ _DIRECTIONS = 24  # probes on each sphere
 _PROBES = SPHERES * _DIRECTIONS  # on each part
 _BURIED = 0.006  # how deep inside other spheres a probe stops counting as skin
 _JOINED = 0.2  # skin this far from a part in the T-pose can hit it, and skin half as far is joined to it
+_THINNEST = 0.008  # the least radius on which probes lie; the spheres in fingers have next to none
 _SLACK = 0.01  # how far outside its spheres a part is believed to reach
 _MAX_MARGIN = 0.05
 #: 1 for the parts of the left leg, and -1 for the right.
@@ -126,7 +127,7 @@ def _centres(body: Conditioned) -> Tensor:
 
 
 def _radii(body: Conditioned) -> Tensor:
-    return (body.radii.relu().square() - ROUNDING**2).clamp(min=1e-8).sqrt()
+    return (body.radii.relu().square() - ROUNDING**2).clamp(min=_THINNEST**2).sqrt()
 
 
 def _rows(wanted: Tensor) -> Tensor:

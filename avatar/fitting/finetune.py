@@ -77,9 +77,13 @@ def finetune(
         model.path.parent, folder, shape, skin, offsets, np.array([view.pose for view in views]), steps, progress
     )
     personal, own = load(folder), np.zeros_like(shape)
-    found = [replace(each, shape=own, **_figures(personal, own, view)) for each, view in zip(found, views, strict=True)]  # type: ignore[arg-type]
+    for index, view in enumerate(views):
+        residual, inliers = _misfit(personal, own, view)
+        found[index] = replace(
+            found[index], shape=own, residual=residual, inliers=inliers, model=personal.path.resolve()
+        )
     found[0].save(folder / PERSONAL_FIT)
-    return Personal(personal, found, [_figures(model, shape, view)["residual"] for view in views])
+    return Personal(personal, found, [_misfit(model, shape, view)[0] for view in views])
 
 
 def _check_folder(folder: Path, model: Avatar) -> None:
@@ -106,11 +110,10 @@ def _sources(
             np.array([getattr(each, name) for each in fits]) for name in ("pose", "transform", "translation")
         )
     if poses is not None:
-        poses = checked("poses", [poses] if np.ndim(poses) == 2 else poses, len(scans), NUM_JOINTS, 3)
+        poses = checked("poses", np.array(poses, ndmin=3), len(scans), NUM_JOINTS, 3)
     if alignments is not None:
-        alignments = checked(
-            "alignments", [alignments] * len(scans) if np.ndim(alignments) == 2 else alignments, len(scans), 4, 4
-        )
+        alignments = np.tile(alignments, (len(scans), 1, 1)) if np.ndim(alignments) == 2 else alignments
+        alignments = checked("alignments", alignments, len(scans), 4, 4)
         scales = np.linalg.svdvals(alignments[:, :3, :3])
         rigid = np.linalg.det(alignments).min() > 0 and np.allclose(scales, scales[:, :1], rtol=1e-3, atol=0)
         if not rigid or not np.allclose(alignments[:, 3], (0, 0, 0, 1)):
@@ -122,6 +125,7 @@ def _sources(
     ]
 
 
-def _figures(model: Avatar, shape: np.ndarray, view: View) -> dict[str, float]:
+def _misfit(model: Avatar, shape: np.ndarray, view: View) -> tuple[float, float]:
+    """A Fit's residual and inliers."""
     distances = np.abs(model.sdf(view.points[:10_000], shape, view.pose, view.translation))
-    return {"residual": float(distances[distances < ON_BODY].mean()), "inliers": float((distances < ON_BODY).mean())}
+    return float(distances[distances < ON_BODY].mean()), float((distances < ON_BODY).mean())

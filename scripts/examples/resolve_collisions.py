@@ -25,7 +25,7 @@ def resolve(loss, pose, translation, steps=150):
     pose, translation = (values.clone().requires_grad_() for values in start)
     optimiser = torch.optim.Adam([pose, translation], 0.004, betas=(0.5, 0.9))
     for _ in range(steps):
-        if (collision := loss(pose, translation)) < 1e-3:
+        if (collision := loss(pose, translation)) < 1e-5:
             break
         optimiser.zero_grad()
         (collision + 0.1 * (pose - start[0]).square().sum() + (translation - start[1]).square().sum()).backward()
@@ -45,11 +45,11 @@ def depth_in_bench(mesh):
     return max(0, -1000 * distances.min())
 
 
-def crossing_triangles(skin, mesh):
-    """How many pairs of triangles cut each other, leaving out the folds at joints: skin under 20 cm apart at rest."""
+def crossing_triangles(skin, mesh, apart=0.2):
+    """How many pairs of triangles cut each other, of those so many metres `apart` in the T-pose."""
     pairs = igl.predicates.find_self_intersections(np.array(mesh.vertices), np.array(mesh.faces))[1].reshape(-1, 2)
     first, second = skin.vertices[skin.faces[pairs.T, 0]]
-    return int((np.linalg.norm(first - second, axis=1) > 0.2).sum())
+    return int((np.linalg.norm(first - second, axis=1) > apart).sum())
 
 
 def run_case(model, module, seed):
@@ -76,6 +76,8 @@ def run_case(model, module, seed):
         if name == "itself":
             meshes = [skin.posed(*body) for body in (before, after)]
             errors = [crossing_triangles(skin, mesh) for mesh in meshes]
+            distant = [crossing_triangles(skin, mesh, 0.4) for mesh in meshes]
+            yield "itself, 40 cm apart", [], (*distant, np.degrees(turn), seconds)
         else:
             meshes = [model.mesh(shape, *body, spacing=0.01) for body in (before, after)]
             errors, meshes = (
@@ -95,7 +97,7 @@ def main(cases: int = 1, picture_file: Path | None = None):
     for name, values in rows.items():
         before, after, turn, seconds = np.transpose(values)
         print(
-            f"{name}: {before.mean():.1f} -> {after.mean():.1f} {'triangle pairs' if name == 'itself' else 'mm deep'}, "
+            f"{name}: {before.mean():.1f} -> {after.mean():.1f} {'triangle pairs' if 'itself' in name else 'mm deep'}, "
             f"none left in {(after == 0).sum()} of {cases}, at worst {after.max():.1f}; "
             f"joints turned {turn.mean():.1f} degrees in {seconds.mean():.1f} s"
         )

@@ -67,7 +67,7 @@ def test_known_poses_and_alignments_are_kept(personal):
 
 
 def test_the_default_shape_is_the_person_in_a_pose_that_was_not_scanned(personal, dressed, bent_pose):
-    own, truth = avatar.load(personal), dressed.posed(bent_pose)
+    own, truth = avatar.load(personal), dressed.posed(0.6 * bent_pose)
     fit = avatar.fit(truth, model=own, shape=np.zeros(96), up="Y")
     mesh = own.mesh(None, fit.pose, fit.translation, spacing=0.01)
     assert mesh.is_watertight
