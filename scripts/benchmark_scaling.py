@@ -52,9 +52,8 @@ def start(_):
 
 
 def started(task, count, **options):
-    """Environments in mid-run, and endless small random actions, under which bodies fall within a few seconds."""
+    """Environments, and endless small random actions, under which bodies fall within a few seconds."""
     envs, rng = gym.make_vec(f"shapegym:Shape{task}-v0", count, **options), np.random.default_rng(0)
-    envs.reset(seed=0)
     return envs, cycle(rng.uniform(-0.1, 0.1, (7, *envs.action_space.shape)))
 
 
@@ -63,9 +62,10 @@ def sizes(settings):
     for name, (task, resets, options) in USES.items():
         rates = []
         for count in settings.envs:
-            envs, actions = started(task, count, **options)
-            if not resets:  # spread the ends of episodes evenly, as they are once a run is under way
-                envs.episodes.clock[:] = envs.episodes.length - 1 - np.arange(count) * 37 % 60
+            envs, actions = started(task, count, episode_seconds=2, **options)
+            if not resets:
+                envs.reset(seed=0)
+                envs.episodes.clock[:] = np.arange(count) * 37 % 60  # episodes end in turn, as in a run under way
             done, began = 0, time.perf_counter()
             while (spent := time.perf_counter() - began) < settings.seconds or not done:
                 envs.reset() if resets else envs.step(next(actions))
@@ -76,6 +76,7 @@ def sizes(settings):
 
 def memory(_):
     envs, actions = started("Location", 250, ranges=RANGES)
+    envs.reset(seed=0)
     bodies = 0
     for step in range(1, 4001):
         bodies += np.count_nonzero(np.logical_or(*envs.step(next(actions))[2:4]))

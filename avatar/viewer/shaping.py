@@ -27,11 +27,11 @@ class ShapeControls:
 
     def __init__(self, stage: Stage, model: Avatar, shape: np.ndarray, show: Callable[[Skin], None]) -> None:
         self._stage, self._model, self._show = stage, model, show
-        self.shape = self._first = self._base = shape  # `_base` is the shape before the wanted measurements
+        # On show; the command's; the last one that was solved for; and the one that measurements adjust.
+        self.shape = self._first = self._base = self._like = shape
         self._wanted: dict[str, float] = {}
         self._moved: float | None = None  # when the draft on show was asked for
         self._slopes = dict(zip(RANGES, linearised(model, shape, list(RANGES))[1], strict=True))
-        self._random = np.random.default_rng()
         gui, self._sliders = stage.gui, {}
         with gui.add_folder("Shape"):
             for name, (unit, low, high) in RANGES.items():
@@ -49,7 +49,7 @@ class ShapeControls:
     def advance(self) -> None:
         if self._moved and time.monotonic() - self._moved > _REST and not self._stage.busy:
             self._moved = None
-            self._stage.prepare(partial(self._solve, self.shape, dict(self._wanted)), self._settle)
+            self._stage.prepare(partial(self._solve, self._like, dict(self._wanted)), self._settle)
 
     def _measure(self, name: str, event: Any) -> None:
         self._wanted[name] = setting(event.target)
@@ -57,13 +57,14 @@ class ShapeControls:
         self._draft(self._base + np.linalg.pinv([self._slopes[key] for key in self._wanted]) @ gaps)
 
     def _set_number(self, event: Any) -> None:
-        self._wanted, shape = {}, self.shape.copy()
-        shape[setting(self._index)] = setting(event.target)
-        self._draft(shape)
+        self._wanted, self._like = {}, self.shape.copy()
+        self._like[setting(self._index)] = setting(event.target)
+        self._draft(self._like)
 
     def _choose(self, event: Any) -> None:
         self._wanted = {}
-        self._draft(self._model.sample_shape(self._random) if event.target.value == "Random" else self._first)
+        self._like = self._model.sample_shape() if event.target.value == "Random" else self._first
+        self._draft(self._like)
 
     def _draft(self, shape: np.ndarray) -> None:
         self.shape, self._moved = shape.astype(np.float32), time.monotonic()
@@ -75,7 +76,7 @@ class ShapeControls:
             shape = self._model.shape_from_measurements(**wanted, like=like) if wanted else like
             return shape, asdict(self._model.measure(shape)), self._model.skin(shape, spacing=_FINE)
         except ValueError as error:
-            if like is self._base:
+            if like is self._base and not wanted:
                 raise
             self._stage.complain(error)
             return self._solve(self._base, {})
@@ -84,8 +85,8 @@ class ShapeControls:
         if self._moved:  # a slider has moved again since
             return
         shape, self._measured, skin = solved
-        if shape is self._base:
-            self._wanted = {}
+        if shape is self._base:  # refused, so back to the last body
+            self._wanted, self._like = {}, shape
         self.shape = self._base = shape
         for name, slider in self._sliders.items():
             slider.value = self._wanted.get(name, round(self._measured[name], 1 if name == "weight" else 3))
