@@ -11,6 +11,7 @@ import tyro
 from avatar.cli.body import BodyOptions, check_output, read_array
 from avatar.files import atomic_path
 from avatar.motion import read_motion
+from avatar.runtime.meshing import write_mesh
 from avatar.runtime.picture import picture
 from avatar.skeleton import NUM_JOINTS
 
@@ -52,10 +53,8 @@ def main(args: Sequence[str], prog: str) -> None:
     with atomic_path(settings.output) as scratch:
         if scratch.suffix.lower() == ".png":
             picture(surface).save(scratch)
-        elif scratch.suffix.lower() == ".glb":  # without normals, glTF viewers shade every triangle flat
-            surface.export(scratch, include_normals=True)
         else:
-            surface.export(scratch)
+            write_mesh(surface, scratch)
     print(f"wrote {settings.output}: {len(surface.faces):,} triangles, {litres:.1f} litres")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import trimesh
@@ -87,6 +88,14 @@ def _doubled(grid: np.ndarray) -> np.ndarray:
         np.add(old[:-1], old[1:], out=new[1::2])
         new[1::2] *= 0.5
     return grid
+
+
+def write_mesh(mesh: trimesh.Trimesh, path: Path) -> None:
+    """In the format that the suffix names."""
+    if path.suffix.lower() == ".glb":  # without normals, glTF viewers shade every triangle flat
+        mesh.export(path, include_normals=True)
+    else:
+        mesh.export(path)
 
 
 def adjacency(mesh: trimesh.Trimesh) -> sparse.csr_array:

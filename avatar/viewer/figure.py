@@ -19,7 +19,6 @@ class Figure:
     def __init__(self, scene: viser.SceneApi, name: str, skin: Skin) -> None:
         weights = np.zeros((len(skin.vertices), len(skin.joints)), np.float32)
         np.add.at(weights, (np.arange(len(weights))[:, None], skin.bones), skin.weights)
-        rest = {"bone_wxyzs": np.tile([1.0, 0, 0, 0], (len(skin.joints), 1)), "bone_positions": np.array(skin.joints)}
         scene.remove_by_name(name)
         self.skin, self.node = skin, scene.add_frame(name, show_axes=False)
         self._patches = [
@@ -30,7 +29,8 @@ class Figure:
                 skin_weights=weights,
                 color=colour,
                 receive_shadow=False,
-                **rest,
+                bone_wxyzs=np.tile([1.0, 0, 0, 0], (len(skin.joints), 1)),
+                bone_positions=np.array(skin.joints),
             )
             for index, (faces, colour) in enumerate(_patches(skin))
         ]

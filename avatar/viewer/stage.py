@@ -45,16 +45,17 @@ class Stage:
         with redirect_stdout(None):  # its banner, which `run` replaces
             self.server = _PrivateServer(host, port, label=title, verbose=False)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server.get_port()}"
-        self.gui, self.scene = self.server.gui, self.server.scene
+        self.gui: Any = self.server.gui  # its annotations make every control's value read-only
+        self.scene = self.server.scene
         self.gui.configure_theme(show_logo=False, show_share_button=False)
         self.gui.main_panel.dock_right()
         self.scene.set_up_direction(up)
         self.scene.configure_environment_map(None)  # these lights are enough, and far cheaper without a GPU
         self.scene.configure_default_lights(False)
-        axes = [1, 2, 0] if up == "+y" else [0, 1, 2]
+        sun, rim = ((1.5, 3, 2), (-3, 1, -2)) if up == "+y" else ((2, 1.5, 3), (-2, -3, 1))
         self.scene.add_light_ambient("/ambient", intensity=1.3)
-        self.scene.add_light_directional("/sun", intensity=2.3, position=np.array([2, 1.5, 3])[axes], cast_shadow=True)
-        self.scene.add_light_directional("/rim", intensity=1.0, position=np.array([-2, -3, 1])[axes])
+        self.scene.add_light_directional("/sun", intensity=2.3, position=sun, cast_shadow=True)
+        self.scene.add_light_directional("/rim", intensity=1.0, position=rim)
         self._world = self.scene.add_frame("/world", show_axes=False)
         self._level = np.array([1, up != "+y", up != "+z"])
         self.scene.add_grid(
@@ -69,7 +70,7 @@ class Stage:
 
     def on(self, register: Callable[[Any], object], action: Callable[[Any], object]) -> None:
         """Call `action(event)` between frames when a user, not the program, sets off a control's `register`."""
-        register(lambda event: event.client and self._actions.put(lambda: action(event)))
+        register(lambda event: self._actions.put(lambda: action(event)) if event.client else None)
 
     def prepare(self, work: Callable[[], Any], use: Callable[[Any], object]) -> None:
         """Do slow `work` while frames go on, then `use` its result between two. It replaces work not yet begun."""

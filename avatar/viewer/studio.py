@@ -11,6 +11,7 @@ import numpy as np
 from avatar.motion import Motion, read_motion
 from avatar.motion.clip import AVERAGE_JOINTS
 from avatar.runtime.gltf import write_animation
+from avatar.runtime.meshing import write_mesh
 from avatar.runtime.model import Avatar
 from avatar.runtime.skin import Skin
 from avatar.skeleton import NUM_JOINTS, matrix_to_quaternion
@@ -126,5 +127,5 @@ class Studio:
                 write_animation(skin, skin.retarget(self._motions[self._clip.value]), path)
             else:
                 surface = self._model.mesh(shape, self._motion.poses[self._shown])
-                surface.export(path, **({"include_normals": True} if path.suffix == ".glb" else {}))
+                write_mesh(surface, path)
             event.client.send_file_download(name, path.read_bytes(), save_immediately=True)
