@@ -8,6 +8,7 @@ import os
 import sys
 import time
 import traceback
+from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -25,13 +26,13 @@ from mujoco import mjx
 import shapegym
 import shapegym.sb3
 from avatar.networks.model import load_torch
-from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE, SUBSTEPS
+from shapegym.body.anatomy import ACTION_SCALE, LINKS, STANDING_POSE, SUBSTEPS
 from shapegym.sim.cpu import Simulations
 from shapegym.sim.mjx_physics import NEWTON_STEPS, Physics
 from shapegym.training.ppo import ShapePPO
 from shapegym.training.recipe import Recipe
 
-Part = Literal["mjx", "cpu", "avatar", "ppo", "stock", "success"]
+Part = Literal["mjx", "cpu", "avatar", "ppo", "large", "stock", "success"]
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,13 @@ class Settings:
     """Spent on each measurement."""
     episodes: int = 100
     """On each body, for `success`."""
+    judged: tuple[str, ...] = ()
+    """The policies for `success`, if not `policies`."""
+    cpu_integrators: tuple[str, ...] = tuple(SUBSTEPS)
     wait_for: Path | None = None
     """Start timing once this file exists."""
     prepare_seconds: float = float("inf")
-    """Leave out the parts that have not begun to compile by then."""
+    """Leave out the parts that have not begun to compile by then, or by the time that `wait_for` exists."""
 
     @property
     def on_mjx(self):
@@ -67,28 +71,60 @@ def timed(count, function, *arguments):
     return count, time.perf_counter() - began
 
 
+def stopwatches(envs):
+    """Seconds that add up in the phases of a step. A phase includes those named after it with a slash."""
+    spent, episodes, sim = Counter(), envs.episodes, envs.episodes.sim
+    phases = {
+        "check": (episodes, "checked"),
+        "sim": (sim, "step"),
+        "sim/edits": (sim, "_send_edits"),
+        "sim/launch": (getattr(sim, "physics", None), "step"),
+        "sim/resets": (episodes, "reset"),
+        "task": (sim, "compute"),
+        "observation": (envs._tensors, "observation"),
+        "tensors": (envs._tensors, "of"),
+    }
+
+    def watched(phase, function, *arguments):
+        began = time.perf_counter()
+        result = function(*arguments)
+        spent[phase] += time.perf_counter() - began
+        return result
+
+    for phase, (owner, name) in phases.items():
+        if hasattr(owner, name):
+            vars(owner)[name] = partial(watched, phase, getattr(owner, name))
+    return spent
+
+
 def environment(label, name, count, bare, **options):
     """The vector environment under a policy, resets included. `bare(sim, targets)` times the same step's physics."""
     policy = shapegym.load_policy(name)
     envs = gym.make_vec(policy.env_id, count, shapes="all", **policy.env_options, **options)
     observation = envs.reset(seed=0)[0]
     envs.episodes.clock[:] = np.arange(count) % envs.episodes.length  # so that every step has its share of resets
+    spent = stopwatches(envs)
 
     def turn():
         nonlocal observation
         actions = policy(torch.as_tensor(observation).cpu().numpy())
         results = {"bare stepping": bare(envs.episodes.sim, STANDING_POSE + ACTION_SCALE * actions)}
+        spent.clear()
         began = time.perf_counter()
         observation, _, _, _, info = envs.step(actions)
+        if options.get("device") == "cuda":
+            torch.cuda.synchronize()
         results["vector env"] = info["_reward_terms"].sum(), time.perf_counter() - began
-        return {f"{label} x {count}, {policy.env_id}, {side}": result for side, result in results.items()}
+        named = {f"{label} x {count}, {policy.env_id}, {side}": result for side, result in results.items()}
+        return named | {"ms": Counter({side: seconds for side, (_, seconds) in results.items()} | spent)}
 
     return turn
 
 
 def on_device(sim, targets):
     """The arguments of `Physics.step`, already transferred."""
-    arrays = sim.table, sim.motion, targets, sim.external_force, np.ones(len(targets), bool)
+    sim.fetch()
+    arrays = sim.table, sim.motion, targets, np.zeros((len(targets), len(LINKS), 3)), np.ones(len(targets), bool)
     return jax.block_until_ready(jax.device_put(arrays, sim.physics.device))
 
 
@@ -109,17 +145,25 @@ class StockPhysics(Physics):
         return mjx.step(model.replace(opt=options), data)
 
 
-def stock_steps(settings):
-    if (settings.device, settings.simulator) != ("cuda", "jax"):
-        return  # Warp steps that way already, and on a CPU it can deadlock
-    episodes = shapegym.sb3.make_vec_env("reach", settings.envs, device="cuda", integrator="implicitfast").episodes
+def standing_steps(settings, label, kind, integrator, copies):
+    """Bare stepping of standing bodies with jittered targets, by a `kind` of `Physics`."""
+    options = settings.on_mjx | {"integrator": integrator}
+    episodes = shapegym.sb3.make_vec_env("reach", settings.envs, **options).episodes
     episodes.reset()
-    sim = episodes.sim
-    physics = StockPhysics("jax", episodes.integrator, sim.physics.device, settings.envs)
+    sim, count = episodes.sim, copies * settings.envs
+    physics = kind(settings.simulator, integrator, sim.physics.device, count)
     inputs = on_device(sim, sim.target + np.random.default_rng(0).normal(0, 0.1, sim.target.shape))
-    yield lambda: {
-        f"MJX jax implicitfast x {settings.envs}, plain mjx.step": timed(settings.envs, physics.step, *inputs)
-    }
+    inputs = jax.tree.map(lambda array: jax.numpy.concat([array] * copies), inputs)
+    return lambda: {f"MJX {settings.simulator} {integrator} x {count}, {label}": timed(count, physics.step, *inputs)}
+
+
+def large_steps(settings):
+    yield standing_steps(settings, "bare stepping", Physics, settings.integrator, 4)
+
+
+def stock_steps(settings):
+    if (settings.device, settings.simulator) == ("cuda", "jax"):  # Warp steps that way already; a CPU can deadlock
+        yield standing_steps(settings, "plain mjx.step", StockPhysics, "implicitfast", 1)
 
 
 def cpu_steps(settings):
@@ -129,7 +173,7 @@ def cpu_steps(settings):
         twins[0].state[:], twins[0].ctrl = sim.batch.state, targets
         return timed(len(targets), twins[0].step, None, SUBSTEPS[integrator], mujoco.mjtStage.mjSTAGE_NONE)
 
-    for integrator in SUBSTEPS:
+    for integrator in settings.cpu_integrators:
         for name in settings.policies:
             label, count = f"mujoco.batch {integrator}", min(settings.envs, 35 * 64)
             yield environment(label, name, count, partial(bare, [], integrator), integrator=integrator)
@@ -158,21 +202,28 @@ def avatar_points(settings):
 
 
 def success(settings):
-    """The same episodes on both. MJX runs a full batch, which is already compiled, and the first ones count."""
-    for name in settings.policies:
-        full = max(settings.episodes, settings.envs // 35)
-        report = shapegym.evaluate(name, episodes=full, **settings.on_mjx)
-        first = report.columns["success"][:, : settings.episodes].mean()
-        print(f"{name}, success on MJX: {report.success:.4f} of {full} episodes a body, {first:.4f} of the first")
-        print(f"{settings.episodes}; on MuJoCo: {shapegym.evaluate(name, episodes=settings.episodes).success:.4f}")
+    """The same episodes on both."""
+    for name in settings.judged or settings.policies:
+        for options in (settings.on_mjx, {"simulator": "mujoco"}):
+            report = shapegym.evaluate(name, episodes=settings.episodes, **options)
+            print(f"{name}, success on {options['simulator']}: {report.success:.4f} of 35 x {settings.episodes}")
     return ()
 
 
-PARTS = dict(zip(get_args(Part), (mjx_steps, cpu_steps, avatar_points, ppo_samples, stock_steps, success), strict=True))
+PARTS = dict(
+    zip(
+        get_args(Part),
+        (mjx_steps, cpu_steps, avatar_points, ppo_samples, large_steps, stock_steps, success),
+        strict=True,
+    )
+)
 
 
 def main(settings):
     started, turns, failures = time.perf_counter(), [], []
+
+    def released():
+        return settings.wait_for and settings.wait_for.exists()
 
     @contextmanager
     def surviving(part):
@@ -186,13 +237,13 @@ def main(settings):
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     print(f"{gpu}, {cores} cores, mujoco {mujoco.__version__}, jax {jax.__version__}, torch {torch.__version__}")
     for part in settings.parts:
-        if time.perf_counter() - started < settings.prepare_seconds:
+        if time.perf_counter() - started < settings.prepare_seconds and not (turns and released()):
             with surviving(part):
                 for turn in PARTS[part](settings):
                     turn(), turn()  # the second takes the path with resets
                     turns.append((part, turn))
             print(f"{part}: {time.perf_counter() - started:.0f} s", flush=True)
-    while settings.wait_for and not settings.wait_for.exists():
+    while settings.wait_for and not released():
         time.sleep(0.1)
     print("\n| what | a second |\n|---|---|")
     for part, turn in turns:
@@ -200,9 +251,13 @@ def main(settings):
             results, began = [], time.perf_counter()
             while time.perf_counter() - began < settings.seconds:
                 results.append(turn())
+            phases = sum((result.pop("ms", Counter()) for result in results), Counter())
             for name in results[0]:
                 done, seconds = np.sum([result[name] for result in results], axis=0)
                 print(f"| {name} | {done / seconds:,.0f} |", flush=True)
+            if phases:
+                each = ", ".join(f"{phase} {1e3 * seconds / len(results):.2f}" for phase, seconds in phases.items())
+                print(f"| milliseconds a step: {each} | |", flush=True)
     if failures:
         sys.exit(f"Failed: {', '.join(failures)}")
 

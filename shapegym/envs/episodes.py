@@ -15,7 +15,7 @@ from shapegym.body.model import Sizes, build_body
 from shapegym.body.shape import BodyShape, Shapes
 from shapegym.envs.shapes import Continuous, Ranges, Weights, shape_distribution
 from shapegym.policies.skills import HOLD, Skills
-from shapegym.sim.cpu import ALL, Rows
+from shapegym.sim.cpu import ALL, Rows, Work
 from shapegym.sim.simulators import Engine
 from shapegym.sim.state import Array, State
 from shapegym.tasks.observation import conditioning_vector, observe_body
@@ -182,11 +182,20 @@ class Episodes:
         return self.distribution.draw(turn, self.generators[row])
 
     def act(
-        self, actions: Any, rows: Rows = ALL, watch: Callable[[Rows], None] | None = None, *, observe: bool = True
+        self,
+        actions: Any,
+        rows: Rows = ALL,
+        watch: Callable[[Rows], None] | None = None,
+        *,
+        observe: bool = True,
+        meanwhile: Work = None,
     ) -> Transition:
-        """Carry out one decision from `action_space`. `watch` is told which rows moved after each control step."""
+        """Carry out one decision from `action_space`. `watch` is told which rows moved after each control step.
+
+        `meanwhile` is called once, on MJX while the device works, and may reset other rows.
+        """
         if self.skills is None:
-            transition = self.step(actions, rows, observe=observe)
+            transition = self.step(actions, rows, observe=observe, meanwhile=meanwhile)
             if watch:
                 self.sim.fetch(rows)
                 watch(rows)
@@ -194,7 +203,8 @@ class Episodes:
         latents, moving = self._latents(self.skills, actions, rows), rows
         within: Rows = ALL
         for count in range(HOLD):
-            step = self.step(self.skills.decode(self.sim.state(moving), latents[within]), moving, observe=False)
+            decoded = self.skills.decode(self.sim.state(moving), latents[within])
+            step = self.step(decoded, moving, observe=False, meanwhile=None if count else meanwhile)
             if count == 0:
                 total = step
             else:
@@ -216,14 +226,15 @@ class Episodes:
     def _latents(self, skills: Skills, latents: Any, rows: Rows) -> np.ndarray:
         return self.checked(latents, skills.latent_size, rows).clip(-1.0, 1.0)
 
-    def step(self, actions: Any, rows: Rows = ALL, *, observe: bool = True) -> Transition:
+    def step(self, actions: Any, rows: Rows = ALL, *, observe: bool = True, meanwhile: Work = None) -> Transition:
         """Advance by 1/30 s under `actions` (n, 28), which are clipped to [-1, 1]."""
-        actions = self.checked(actions, len(JOINTS), rows)
-        diverged = self.sim.step(rows, STANDING_POSE + ACTION_SCALE * np.maximum(np.minimum(actions, 1.0), -1.0))
-        named, reached, fallen, observation = self.sim.compute(self._assess, rows, observe)
-        if named.keys() != self.reward_weights.keys():
-            raise ValueError(f"The task's reward terms {list(named)} differ from its weights {[*self.reward_weights]}")
-        terms = np.array([named[name] for name in self.reward_weights], dtype=float).T
+        target = np.minimum(self.checked(actions, len(JOINTS), rows), 1.0)
+        np.maximum(target, -1.0, out=target)
+        target *= ACTION_SCALE
+        target += STANDING_POSE
+        diverged = self.sim.step(rows, target, meanwhile)
+        terms, reached, fallen, observation = self.sim.compute(self._assess, rows, observe)
+        terms = np.asarray(terms, dtype=float)
         self.clock[rows] = clock = self.clock[rows] + 1
         self._held[rows] = held = (self._held[rows] + 1) * reached
         terminated = diverged if fallen is None else diverged | fallen
@@ -234,11 +245,15 @@ class Episodes:
         observation = observation if observe else np.empty((len(reward), 0), np.float32)
         return Transition(observation, reward, terms, terminated, truncated, success, diverged)
 
-    def _assess(self, state: State, observe: bool) -> tuple[dict[str, Array], Array, Array, Array]:
+    def _assess(self, state: State, observe: bool) -> tuple[Array, Array, Array, Array]:
         """All that a step asks of the task, as one pure function for MJX to compile."""
         fallen = state.fallen if self.task.ends_on_fall else None
         observation = self.observe(state) if observe else None
-        return self.task.reward_terms(state), self.task.goal_reached(state), fallen, observation
+        named = self.task.reward_terms(state)
+        if named.keys() != self.reward_weights.keys():
+            raise ValueError(f"The task's reward terms {list(named)} differ from its weights {[*self.reward_weights]}")
+        terms = state.xp.asarray([named[name] for name in self.reward_weights], dtype=state.qpos.dtype).T
+        return terms, self.task.goal_reached(state), fallen, observation
 
     def checked(self, actions: Any, width: int, rows: Rows) -> np.ndarray:
         """`actions` as an (n, width) array, or an error before anything has changed."""

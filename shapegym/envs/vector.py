@@ -84,19 +84,30 @@ class ShapeVectorEnv(VectorEnv):
         if np.shape(actions) != self.action_space.shape:
             raise ValueError(f"The action has shape {np.shape(actions)}, but must have shape {self.action_space.shape}")
         ended = np.flatnonzero(self._ended)
+        starts = []
+
+        def restart() -> None:
+            starts.append(episodes.reset(ended))
+
         if len(ended):
             moving = np.flatnonzero(running)
-            step = episodes.act(np.asarray(actions)[moving], moving, observe=not tensors).spread(running)
+            actions = np.asarray(actions).take(moving, axis=0)
+            step = episodes.act(actions, moving, observe=not tensors, meanwhile=restart).spread(running)
         else:
             step = episodes.act(actions, ALL, observe=not tensors)
         observation: Any = tensors.observation() if tensors else step.observation
-        if len(ended):
-            observation[ended] = tensors.of(episodes.reset(ended)) if tensors else episodes.reset(ended)
+        if starts:
+            observation[ended] = tensors.of(starts[0]) if tensors else starts[0]
         terms = dict(zip(episodes.reward_weights, step.reward_terms.T, strict=True))
-        info = {"reward_terms": terms | {f"_{name}": running for name in terms}, "_reward_terms": running}
+        info: dict[str, Any] = {"reward_terms": terms, "_reward_terms": running}
+        terms |= {f"_{name}": running for name in terms}
         self._ended = step.terminated | step.truncated
-        for row in np.flatnonzero(self._ended).tolist():
-            self._add_info(info, episodes.final_info(row, step), row)
+        finals = [episodes.final_info(row, step) for row in np.flatnonzero(self._ended).tolist()]
+        for name in finals[0] if finals else ():
+            values = np.array([final[name] for final in finals])
+            info[name], info[f"_{name}"] = np.empty(self.num_envs, values.dtype), self._ended.copy()
+            info[name].fill(None)  # which is False among flags
+            info[name][self._ended] = values
         self._screen.refresh_window()
         if tensors:
             return observation, tensors.of(step.reward), tensors.of(step.terminated), tensors.of(step.truncated), info

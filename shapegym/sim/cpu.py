@@ -14,6 +14,7 @@ from shapegym.sim.state import State
 
 Rows = np.ndarray | slice
 ALL = slice(None)
+Work = Callable[[], None] | None
 
 _CURRENT = mujoco.mjtStage.mjSTAGE_VEL.value
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
@@ -32,7 +33,10 @@ def _keep_warnings_out_of_files() -> None:
 
 
 class Simulations:
-    """The physics of a batch. Methods take `rows`: an array of simulation indices, or `ALL`."""
+    """The physics of a batch. Methods take `rows`: an array of simulation indices, or `ALL`.
+
+    `qpos`, `qvel` and `external_force` may be written to. Ask for them anew after each step, which MJX relies on.
+    """
 
     device = "cpu"  # as torch names it
 
@@ -50,12 +54,12 @@ class Simulations:
         self.sizes = np.array([body.sizes for body in bodies])
         self.previous_target = np.zeros((count, len(JOINTS)))
         self.goal = np.zeros((count, 3))
-        self.qpos, self.qvel, self.target = (self.batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
-        self.external_force = self.batch.bind("xfrc_applied")[:, 1:, :3]
+        self._qpos, self._qvel, self.target = (self.batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
+        self._force = self.batch.bind("xfrc_applied")[:, 1:, :3]
         sensors = self.batch.bind("sensordata")
         self._fields: tuple[np.ndarray, ...] = (
-            self.qpos,
-            self.qvel,
+            self._qpos,
+            self._qvel,
             self.batch.bind("xpos")[:, 1:],
             self.batch.bind("xmat")[:, 1:].reshape(count, len(LINKS), 3, 3),
             sensors[:, : len(LINKS)],
@@ -67,7 +71,24 @@ class Simulations:
         )
         self.all_sizes = Sizes(*self.sizes.T)
 
+    @property
+    def qpos(self) -> np.ndarray:
+        return self._lend(self._qpos)
+
+    @property
+    def qvel(self) -> np.ndarray:
+        return self._lend(self._qvel)
+
+    @property
+    def external_force(self) -> np.ndarray:
+        """(N, 15, 3) on each link."""
+        return self._lend(self._force)
+
+    def _lend(self, array: np.ndarray) -> np.ndarray:
+        return array
+
     def __getstate__(self) -> tuple:
+        self.fetch()
         # A Batch does not pickle, but its state rows and models determine it.
         return self.bodies, self.threads, self.batch.state, self.previous_target, self.goal
 
@@ -114,7 +135,7 @@ class Simulations:
     def place(self, rows: np.ndarray, qpos: np.ndarray, qvel: np.ndarray | float = 0.0) -> None:
         """Start afresh at `qpos` (n, 35), with the servos holding that pose."""
         self.batch.state[rows] = 0.0
-        self.qpos[rows], self.qvel[rows] = qpos, qvel
+        self._qpos[rows], self._qvel[rows] = qpos, qvel
         self.target[rows] = self.previous_target[rows] = qpos[:, 7:]
         self._forward(rows)
 
@@ -130,16 +151,17 @@ class Simulations:
 
     def drop(self, rows: np.ndarray) -> None:
         """Let the bodies fall from just above the ground until they are at rest."""
-        self.qpos[rows, 2] -= self._lowest_points(rows)
+        lowest = self._lowest_points(rows)
+        self._qpos[rows, 2] -= lowest
         moving = rows
         for check in range(_SETTLE_SECONDS * _SETTLE_CHECKS_A_SECOND):
             self.batch.step(moving, CONTROL_HZ * self._substeps // _SETTLE_CHECKS_A_SECOND, _NO_STAGE)
-            speed = np.abs(self.qvel[moving]).max(axis=1)
+            speed = np.abs(self._qvel[moving]).max(axis=1)
             # A body balanced on an edge is slow too, but not for long: give it time to topple.
             moving = moving if check < 3 else moving[speed > _AT_REST]
             if not len(moving):
                 break
-        self.qvel[rows] = 0.0
+        self._qvel[rows] = 0.0
         self._forward(rows)
 
     def _lowest_points(self, rows: np.ndarray) -> np.ndarray:
@@ -150,20 +172,20 @@ class Simulations:
         centre = np.vecdot(up, np.array([model.geom_pos[1:] for model in models])) + state.link_position[:, link, 2]
         return (centre - np.array([model.geom_rbound[1:] for model in models])).min(axis=1)
 
-    def step(self, rows: Rows, target: np.ndarray) -> np.ndarray:
+    def step(self, rows: Rows, target: np.ndarray, meanwhile: Work = None) -> np.ndarray:
         """Hold PD targets (n, 28) for one control step, and say which simulations diverged: (n,) bool.
 
-        One that diverged is put back as it was before the step.
+        One that diverged is put back as it was before the step. `meanwhile` is called once, on MJX while the
+        device works, and may restart other rows.
         """
-        before = self.qpos[rows].copy(), self.qvel[rows].copy()
-        self.previous_target[rows] = self.target[rows]
-        self.target[rows] = target
+        before = self._qpos[rows].copy(), self._qvel[rows].copy()
+        self._aim(rows, target)
         raised = False
         try:
             self.batch.step(None if isinstance(rows, slice) else rows, self._substeps, _CURRENT)
         except SimulationError:
             raised = True
-        qvel = self.qvel[rows]
+        qvel = self._qvel[rows]
         diverged = ~(np.vecdot(qvel, qvel) < RUNAWAY_SPEED_SQUARED)
         if raised or np.count_nonzero(self.batch.warning) or np.count_nonzero(diverged):
             diverged |= (self.batch.status[rows] != 0) | self.batch.warning[rows].any(axis=(1, 2))
@@ -171,9 +193,16 @@ class Simulations:
             lost = np.arange(len(self.bodies))[rows][diverged]
             qpos, qvel = (np.nan_to_num(values[diverged]).clip(-1e3, 1e3) for values in before)
             self.place(lost, qpos, qvel)
+        if meanwhile:
+            meanwhile()
         return diverged
+
+    def _aim(self, rows: Rows, target: np.ndarray) -> None:
+        self.previous_target[rows] = self.target[rows]
+        self.target[rows] = target
 
     def read(self, row: int, data: mujoco.MjData) -> None:
         """Copy one simulation into `data`, with every derived field current."""
+        self.fetch()
         self.batch.get_data(row, data)
         mujoco.mj_forward(self.bodies[row].model, data)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -9,19 +10,35 @@ import jax
 import numpy as np
 
 from shapegym.body.model import Body, Sizes, build_body
-from shapegym.sim.cpu import ALL, Rows, Simulations
+from shapegym.sim.cpu import ALL, Rows, Simulations, Work
 from shapegym.sim.mjx_model import body_row
 from shapegym.sim.mjx_physics import Motion, Physics
 from shapegym.sim.state import Array, State
 
 # JAX would take three quarters of the GPU's memory, which the learner needs too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-_BODIES_A_TRANSFER = 256  # a fixed number, because each new one would be compiled
+_ROWS_A_TRANSFER = 256  # a fixed number, because each new one would be compiled
 
 
-@jax.jit(donate_argnums=0)
-def _with_rows(table: Array, rows: Array, values: Array) -> Array:
-    return table.at[rows].set(values)
+@jax.jit
+def _scatter(tables: Any, rows: Array, values: Any) -> Any:
+    return jax.tree.map(lambda table, part: table.at[rows].set(part), tables, values)
+
+
+def _with_rows(tables: Any, rows: np.ndarray, values: Any) -> Any:
+    """Arrays on the device, with their `rows` replaced."""
+    for start in range(0, len(rows), _ROWS_A_TRANSFER):
+        part = np.arange(start, start + _ROWS_A_TRANSFER).clip(max=len(rows) - 1)
+        tables = _scatter(tables, rows[part], _select(values, part))
+    return tables
+
+
+def _select(arrays: Any, rows: Rows) -> Any:
+    return jax.tree.map(lambda array: array.copy() if isinstance(rows, slice) else array[rows], arrays)
+
+
+def _float32(arrays: Any) -> Any:
+    return jax.tree.map(lambda array: array.astype(np.float32), arrays)
 
 
 def _on_fields(function: Callable[..., Any], arguments: tuple, fields: tuple, sizes: Array) -> Any:
@@ -32,7 +49,7 @@ def _on_fields(function: Callable[..., Any], arguments: tuple, fields: tuple, si
 class MjxSimulations(Simulations):
     """Steps and tasks run on `device`. Starts, which are few and irregular, stay with MuJoCo on the CPU.
 
-    `qpos` and `qvel` are always current on the host. The rest of a `State` is fetched when it is asked for.
+    The motion stays on the device. It is fetched when it is asked for, and sent back where it may have changed.
     """
 
     def __init__(
@@ -52,12 +69,16 @@ class MjxSimulations(Simulations):
         self._choice = device, implementation, integrator
         self.physics = Physics(implementation, integrator, where, len(bodies))
         self.table = jax.device_put(np.stack([body_row(body.shape, integrator) for body in bodies]), where)
-        self.motion = Motion(self.qpos, self.qvel, self.batch.bind("qacc_warmstart"))
+        self.motion = Motion(self._qpos, self._qvel, self.batch.bind("qacc_warmstart"))
         # A `Derived` on the host, which both MuJoCo's starts and MJX's steps write to.
         self._at_start = (*self._fields[2:7], super().twists())
         self._mirrors = [field.copy() for field in self._at_start]
         self._fields = (*self._fields[:2], *self._mirrors[:5], *self._fields[7:])
-        self._stale = np.zeros(len(bodies), dtype=bool)  # rows whose mirrors are behind the device
+        self._stale = np.zeros(len(bodies), dtype=bool)  # rows on which the host is behind the device
+        self._edited = np.ones(len(bodies), dtype=bool)  # and those on which it is ahead
+        self._sent_force: Array | None = None
+        self._targets = np.zeros(self.target.shape, np.float32)
+        self._helper = ThreadPoolExecutor(1)
         self._compiled: dict[tuple, Callable[..., Any]] = {}
 
     def __getstate__(self) -> tuple:
@@ -70,44 +91,70 @@ class MjxSimulations(Simulations):
 
     def set_bodies(self, rows: Sequence[int], bodies: Sequence[Body]) -> None:
         super().set_bodies(rows, [build_body(body.shape) for body in bodies])
-        for start in range(0, len(rows), _BODIES_A_TRANSFER):
-            part = slice(start, start + _BODIES_A_TRANSFER)
-            values = np.stack([body_row(body.shape, self.physics.integrator) for body in bodies[part]])
-            filled = np.arange(_BODIES_A_TRANSFER) % len(values)
-            self.table = _with_rows(self.table, np.array(rows[part])[filled], values[filled])
+        values = np.array([body_row(body.shape, self.physics.integrator) for body in bodies])
+        self.table = _with_rows(self.table, np.array(rows), values)
+
+    def _lend(self, array: np.ndarray) -> np.ndarray:
+        if array is self._force:
+            self._sent_force = None
+        else:
+            self.fetch()
+            self._edited[:] = True
+        return array
 
     def _forward(self, rows: np.ndarray) -> None:
         super()._forward(rows)
         for mirror, field in zip(self._mirrors, self._at_start, strict=True):
             mirror[rows] = field[rows]
-        self._stale[rows] = False
+        self._stale[rows], self._edited[rows] = False, True
 
     def twists(self) -> np.ndarray:
         return self._mirrors[-1]
 
-    def step(self, rows: Rows, target: np.ndarray) -> np.ndarray:
+    def step(self, rows: Rows, target: np.ndarray, meanwhile: Work = None) -> np.ndarray:
         active = np.zeros(len(self.bodies), dtype=bool)
-        active[rows] = True
-        self.previous_target[rows] = self.target[rows]
-        self.target[rows] = target
-        before, target, force = self._send((self.motion, self.target, self.external_force))
-        moving = jax.device_put(active, self.physics.device)
-        motion, self._derived, diverged = self.physics.step(self.table, before, target, force, moving)
-        # These travel while the device works.
-        *others, sizes = self._send((self.previous_target, self.goal, self.sizes))
-        self._on_device = (motion.qpos, motion.qvel, *self._derived[:5], target, *others), sizes
-        for mirror, values in zip(self.motion, jax.device_get(motion), strict=True):
-            mirror[:] = values
+        active[rows], self._targets[rows] = True, target
+        table, (targets, moving) = self.table, jax.device_put((self._targets, active), self.physics.device)
+        self._send_edits()
+        motion, force = self._motion, self._sent_force
+
+        def on_host() -> list[Array]:
+            self._aim(rows, target)
+            sent = self._send([self.previous_target, self.goal, self.sizes])
+            if meanwhile:
+                meanwhile()
+            return sent
+
+        # Launching a step's thousands of kernels occupies this thread for about as long as they run.
+        hosting = self._helper.submit(on_host)
+        try:
+            stepped = self.physics.step(table, motion, targets, force, moving)
+        finally:
+            *others, sizes = hosting.result()
+        self._motion, self._derived, diverged = stepped
+        self._on_device = (*self._motion[:2], *self._derived[:5], targets, *others), sizes
         self._stale |= active
-        return np.asarray(diverged)[rows].copy()
+        self._edited &= ~active
+        return _select(np.asarray(diverged), rows)
+
+    def _send_edits(self) -> None:
+        if self._sent_force is None:
+            self._sent_force = self._send(self._force)
+        if self._edited.all():
+            self._motion, self._sent_force = self._send((self.motion, self._force))
+        elif len(rows := np.flatnonzero(self._edited)):
+            values = _float32(_select((self.motion, self._force), rows))
+            self._motion, self._sent_force = _with_rows((self._motion, self._sent_force), rows, values)
+        self._edited[:] = False
 
     def _send(self, arrays: Any) -> Any:
-        return jax.device_put(jax.tree.map(lambda array: array.astype(np.float32), arrays), self.physics.device)
+        return jax.device_put(_float32(arrays), self.physics.device)
 
     def fetch(self, rows: Rows = ALL) -> None:
         if self._stale[rows].any():
             behind = ALL if self._stale.all() else np.flatnonzero(self._stale)
-            for mirror, values in zip(self._mirrors, jax.device_get(self._derived), strict=True):
+            fetched = jax.device_get((*self._motion, *self._derived))
+            for mirror, values in zip((*self.motion, *self._mirrors), fetched, strict=True):
                 mirror[behind] = values[behind]
             self._stale[:] = False
 
@@ -126,5 +173,4 @@ class MjxSimulations(Simulations):
             ) from error
 
     def compute(self, function: Callable[..., Any], rows: Rows, *arguments: Any) -> Any:
-        results = jax.device_get(self.compute_in_place(function, *arguments))
-        return jax.tree.map(lambda array: array.copy() if isinstance(rows, slice) else array[rows], results)
+        return _select(jax.device_get(self.compute_in_place(function, *arguments)), rows)

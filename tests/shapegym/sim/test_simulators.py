@@ -78,6 +78,26 @@ def test_bad_actions_and_divergence_harm_nothing_else_and_a_copy_continues(simul
         assert step > 0 or info["diverged"][:2].all()
 
 
+@pytest.mark.parametrize("simulator", ["mujoco", "jax"])
+def test_pushes_between_steps_take_effect_and_end_with_the_episode(simulator):
+    episodes = Episodes(Reach, COUNT, shapes="base", simulator=simulator, threads=1)
+    episodes.seed([0] * COUNT)
+    episodes.reset()
+    sim = episodes.sim
+    episodes.step(REST)
+    sim.external_force[1, TORSO, 0] = 500.0
+    first = episodes.step(REST).observation
+    assert np.flatnonzero(np.abs(first - first[0]).max(axis=1) > 0.01).tolist() == [1]
+    sim.qvel[2, 0] += 1.0
+    episodes.step(REST)
+    assert np.flatnonzero(sim.qpos[:, 0] > sim.qpos[0, 0] + 0.005).tolist() == [1, 2]
+    episodes.step(REST)
+    episodes.seed([0] * COUNT)
+    episodes.step(REST[3:], np.arange(3, COUNT), meanwhile=lambda: episodes.reset(np.arange(3)))
+    episodes.step(REST)
+    np.testing.assert_array_equal(episodes.step(REST).observation[:3], first[[0, 0, 0]])
+
+
 @pytest.mark.parametrize(
     ("simulator", "integrator"), [("jax", "discrete"), ("warp", "discrete"), ("jax", "implicitfast")]
 )
