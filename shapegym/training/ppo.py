@@ -14,6 +14,7 @@ from shapegym.training.recipe import Recipe
 
 _CRITIC_RATE = 1e-3
 _LATE_HORIZONS = 4
+_LATENT_PRICES = (0.05, 1.2)  # any dearer, and a policy stops catching itself when it stumbles
 _FINAL_NOISE = 0.18  # as a share of the initial noise
 
 
@@ -89,7 +90,7 @@ class ShapePPO(PPO):
     def _price_latents(self, limit: float) -> None:
         """Left alone, latents drift far beyond any that the clips need, and the motion with them."""
         size = self.logger.name_to_value["train/entropy_loss"] ** 0.5
-        self.ent_coef = float(np.clip(self.ent_coef * np.clip(size / limit, 0.7, 1.4) ** 0.3, 0.05, 30.0))
+        self.ent_coef = float(np.clip(self.ent_coef * np.clip(size / limit, 0.7, 1.4) ** 0.3, *_LATENT_PRICES))
         self.logger.record("train/latent_price", self.ent_coef)
 
     def set_exploration(self) -> None:

@@ -52,7 +52,7 @@ class Recipe:
     calm: float = 0.0
     """With skills, the weight of a cost on moving faster than a stroll."""
     latent_limit: float | None = None
-    """With skills, the root mean square that the latents are held to; twice that before the weaning."""
+    """With skills, the root mean square that a price pushes the latents toward; twice that before the weaning."""
 
     def __post_init__(self) -> None:
         for name in ("samples", "envs", "horizon", "epochs", "minibatches", "kl", "noise"):

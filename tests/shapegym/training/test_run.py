@@ -140,9 +140,9 @@ def test_a_run_starts_from_anothers_networks(tmp_path):
 
 
 def test_latents_beyond_their_limit_grow_dearer_and_shrink():
-    recipe = Recipe(samples=192, envs=8, horizon=2, hidden=(16,), skills="universal", latent_limit=0.1, entropy=5.0)
+    recipe = Recipe(samples=192, envs=8, horizon=2, hidden=(16,), skills="universal", latent_limit=0.1, entropy=0.5)
     model = ShapePPO(shapegym.sb3.make_vec_env("location", 8, skills="universal"), recipe, "cpu")
     bias = model.policy.action_net[1][-1].bias
     bias.data.fill_(0.6)
     model.learn(recipe.samples)
-    assert model.ent_coef > 7 and bias.mean() < 0.598
+    assert model.ent_coef > 0.7 and bias.mean() < 0.598
