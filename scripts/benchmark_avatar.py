@@ -145,7 +145,7 @@ def invariants(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
         labels = trimesh.graph.connected_component_labels(whole.edges)
         loose = np.sort(np.bincount(labels[whole.faces[:, 0]], np.linalg.det(whole.triangles) / 6))[:-1]
         row = {
-            "volume change, %": 100 * abs(posed.volume / skin.posed().volume - 1),
+            "volume change, %": 100 * abs(posed.volume / model.mesh(shape, spacing=0.006).volume - 1),
             "bone length change, mm": 1000 * np.abs(bone_lengths(joints) - bone_lengths(model.joints(shape))).max(),
             "joint moved by a swap, mm": 1000
             * np.abs(model.joints(model.swap_shapes(shape, -shape), pose) - joints).max(),
