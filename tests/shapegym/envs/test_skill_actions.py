@@ -66,7 +66,7 @@ def test_bad_latents_and_unknown_skills_are_refused():
     assert env.unwrapped.episodes.clock[0] == 0
     with pytest.raises(ValueError, match="already skill latents"):
         shapegym.SkillActions(env)
-    with pytest.raises(FileNotFoundError, match="give universal"):
+    with pytest.raises(FileNotFoundError, match=r"give .*universal"):
         Skills("universl")
     with pytest.raises(ValueError, match="does not give"):
         shapegym.load_policy("location/direct").wrap(env)
