@@ -13,6 +13,7 @@ from shapegym.envs.policy import SHIPPED
 from shapegym.evaluation.heat_map import draw_heat_map
 from shapegym.evaluation.report import MEASURES
 
+_COMPARED = "[docs/skills.md](../../../docs/skills.md#results) compares it with the policies over the other embeddings."
 _TRANSFERS = {
     "shapes between the grid's points": {"shapes": "between", "episodes": 25},
     "avatars that training never saw": {"shapes": "avatars", "episodes": 20},
@@ -29,8 +30,8 @@ class Ship:
     """Those that made the run, in order."""
     hardware: str
     note: str = ""
-    transfer: bool = True
-    """Also measure it on other bodies, and under other physics."""
+    benchmark: bool = True
+    """Off for the paper's embeddings, which `shapegym skills figures` measures."""
 
 
 def _row(label: str, report: shapegym.Report) -> str:
@@ -46,23 +47,38 @@ def _quality_row(measure: str, report: shapegym.Report) -> str:
     return f"| {title} | {report.mean(measure):.{digits}f} | {worst:.{digits}f} ({shape}) | {within} |"
 
 
-def _draw(report: shapegym.Report, curve: list[dict[str, float]], path: Path) -> None:
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
-    learning, grid = figure.subplots(1, 2)
+def _draw(report: shapegym.Report | None, curve: list[dict[str, float]], path: Path) -> None:
+    figure = Figure(figsize=(9 if report else 4.5, 3.2), layout="constrained")
+    learning = figure.add_subplot(1, 2 if report else 1, 1)
     for key, label in (("success", "mean"), ("worst_body", "worst body")):
         learning.plot([point["samples"] / 1e6 for point in curve], [point[key] for point in curve], label=label)
     learning.set(xlabel="million decisions", title="success while training, with noise", ylim=(0, 1.02))
     learning.legend(loc="lower right")
-    draw_heat_map(grid, report.shapes, report.values("success"))
+    if report:
+        draw_heat_map(figure.add_subplot(1, 2, 2), report.shapes, report.values("success"))
     with atomic_path(path) as scratch:
         figure.savefig(scratch, dpi=80)
+
+
+def _results(policy: shapegym.Policy, report: shapegym.Report) -> list[str]:
+    return [
+        "From `scripts/ship_policy.py`: deterministic actions, no training aids, and seeds that training cannot draw.",
+        "",
+        "| bodies | episodes | success (95% interval) | worst body |",
+        "|---|---|---|---|",
+        _row("the grid", report),
+        *(_row(label, shapegym.evaluate(policy, **options)) for label, options in _TRANSFERS.items()),
+        "",
+        "| motion quality on the grid | mean | worst body | bodies that move naturally |",
+        "|---|---|---|---|",
+        *(_quality_row(measure, report) for measure in report.by_body if measure != "success"),
+    ]
 
 
 def main(ship: Ship) -> None:
     policy, target = shapegym.load_policy(ship.run), SHIPPED / f"{ship.name}.onnx"
     training, reference = policy.contract["training"], policy.contract["reference"]
-    report = shapegym.evaluate(policy)
-    others = {label: shapegym.evaluate(policy, **options) for label, options in _TRANSFERS.items() if ship.transfer}
+    report = shapegym.evaluate(policy) if ship.benchmark else None
     with atomic_path(target) as scratch:
         shutil.copyfile(policy.path, scratch)
     _draw(report, training["curve"], target.with_suffix(".png"))
@@ -73,7 +89,7 @@ def main(ship: Ship) -> None:
     lines = [
         f"# {ship.name}",
         "",
-        f"One network for all bodies on `{policy.env_id}`. It {sees} the body's shape and gives {acts}.",
+        f"A policy for `{policy.env_id}`. It {sees} the body's shape and gives {acts}.",
         "Apache-2.0. [docs/export.md](../../../docs/export.md) explains the contract in the file's metadata.",
         "",
         "## Training",
@@ -85,20 +101,11 @@ def main(ship: Ship) -> None:
         f"Seed {training['recipe']['seed']}; {training['samples'] / 1e6:.1f} million decisions on {bodies};"
         f" {training['seconds'] / 60:.0f} minutes on {ship.hardware}. {ship.note}".strip(),
         "",
-        f"![The learning curve, and success on each body]({target.stem}.png)",
+        f"![The learning curve]({target.stem}.png)",
         "",
         "## Results",
         "",
-        "From `scripts/ship_policy.py`: deterministic actions, no training aids, and seeds that training cannot draw.",
-        "",
-        "| bodies | episodes | success (95% interval) | worst body |",
-        "|---|---|---|---|",
-        _row("the grid", report),
-        *(_row(label, other) for label, other in others.items()),
-        "",
-        "| motion quality on the grid | mean | worst body | bodies that move naturally |",
-        "|---|---|---|---|",
-        *(_quality_row(measure, report) for measure in report.by_body if measure != "success"),
+        *(_results(policy, report) if report else [_COMPARED]),
         "",
         "## Reference input and output",
         "",
@@ -107,7 +114,7 @@ def main(ship: Ship) -> None:
         "```",
     ]
     write_text(target.with_suffix(".md"), "\n".join(lines) + "\n")
-    print(report, *map(repr, others.values()), sep="\n\n")
+    print(report or "", f"Wrote {target.with_suffix('.md')}", sep="\n")
 
 
 if __name__ == "__main__":

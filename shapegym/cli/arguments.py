@@ -8,10 +8,11 @@ from avatar.runtime.contract import MODEL_CARD
 
 
 def run_parser(prog: str) -> argparse.ArgumentParser:
-    """Reads --out and --resume ahead of a training command's other options, whose defaults depend on them."""
+    """Reads --out, --resume and --shapes ahead of a training command's other options, whose defaults depend on them."""
     parser = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
     parser.add_argument("--out", type=Path)
     parser.add_argument("--resume", action="store_true")
+    parser.add_argument("--shapes", nargs="*")
     return parser
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tyro
@@ -54,6 +54,8 @@ def _train(args: Sequence[str], prog: str) -> None:
         recipe = SkillRecipe(**read_record(latest_state(known.out or _OUT))["recipe"])
     elif known.start:
         recipe = recipe_from(SkillRecipe(**read_record(known.start / WEIGHTS_FILE)["recipe"]), known.method)
+    if known.shapes and not known.resume:
+        recipe = replace(recipe, avatars=0)
     options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe))
     if options.workers < 1:
         raise ValueError(f"workers must be at least 1, not {options.workers}")

@@ -1,6 +1,6 @@
 """`shapegym train`"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tyro
@@ -49,6 +49,8 @@ def main(args: list[str], prog: str) -> None:
     env_id = resolve_id(args[0])
     out = known.out or Path("runs", args[0].rpartition(":")[2])
     recipe = tuned_recipe(env_id, known.skills)
+    if known.shapes:
+        recipe = replace(recipe, avatars=0)
     if known.resume:
         record = read_record(out / CHECKPOINT_FILE)
         if record.get("env_id") != env_id:

@@ -17,7 +17,7 @@ class Recipe:
     shapes: tuple[str, ...] = ("all",)
     """Names of splits, and LEGS,ARMS pairs such as 1.5,0.75."""
     avatars: int = 0
-    """Further bodies, of sampled adult avatars."""
+    """Further bodies, of sampled adult avatars. None by default if you give --shapes."""
     conditioning: bool = True
     """Whether the policy sees the body's measurements."""
     skills: str | None = None

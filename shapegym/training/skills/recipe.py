@@ -22,7 +22,7 @@ class SkillRecipe:
     between: int = 18
     """Further random shapes within the range of those."""
     avatars: int = 20
-    """Further bodies, of sampled adult avatars."""
+    """Further bodies, of sampled adult avatars. None by default if you give --shapes."""
     failures_of: tuple[str, ...] = ()
     """Task policies. Each body gets samples in proportion to how often they fail on it."""
     teacher: str | None = None

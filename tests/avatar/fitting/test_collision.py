@@ -91,7 +91,9 @@ def test_the_example_frees_an_arm_from_the_hip(module, skin):
         return 1e4 * avatar.self_intersection(module, SHAPE, pose, margin=0.005)
 
     pose, _ = EXAMPLE["resolve"](loss, arm_lowered(1.55).numpy(), [0, 0, 0], steps=60)
-    before, after = (EXAMPLE["crossing_triangles"](skin, skin.posed(each)) for each in (arm_lowered(1.55).numpy(), pose))
+    before, after = (
+        EXAMPLE["crossing_triangles"](skin, skin.posed(each)) for each in (arm_lowered(1.55).numpy(), pose)
+    )
     assert before > 100
     assert after == 0
 

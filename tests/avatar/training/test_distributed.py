@@ -59,8 +59,7 @@ def test_skills_resume_after_a_process_is_killed_and_end_identical(tmp_path):
     reached = read_record(checkpoint)["samples"]["tracker"]
     job = launch(tmp_path, *command, "--resume", "--tracker-samples", reached + 640, "--student-samples", 640)
     assert_identical_after_different_samples(job, tmp_path)
-    samples = read_record(checkpoint)["samples"]  # which come in whole rollouts
-    assert reached + 640 <= samples["tracker"] < 2 * (reached + 640) and 640 <= samples["student"] < 1280
+    assert read_record(checkpoint)["samples"] == {"tracker": reached + 640, "student": 640}
 
 
 def test_the_avatars_networks_end_identical(smpl_file, amass_folder, tmp_path):

@@ -139,10 +139,12 @@ def test_a_run_starts_from_anothers_networks(tmp_path):
         main(["train", "reach", "--out", str(tmp_path / "third"), *SMALL, "--start", str(first)])
 
 
-def test_latents_beyond_their_limit_grow_dearer_and_shrink():
+def test_large_latents_cost_their_mean_square_at_a_rising_price():
     recipe = Recipe(samples=192, envs=8, horizon=2, hidden=(16,), skills="universal", latent_limit=0.1, entropy=0.5)
     model = ShapePPO(shapegym.sb3.make_vec_env("location", 8, skills="universal"), recipe, "cpu")
     bias = model.policy.action_net[1][-1].bias
     bias.data.fill_(0.6)
+    bonus = model.policy.evaluate_actions(torch.zeros(1, *model.observation_space.shape), torch.zeros(1, 24))[2]
+    assert bonus.item() == pytest.approx(-0.36, abs=0.01) and torch.autograd.grad(bonus, bias)[0].max() < 0
     model.learn(recipe.samples)
-    assert model.ent_coef > 0.7 and bias.mean() < 0.598
+    assert model.ent_coef > 0.7

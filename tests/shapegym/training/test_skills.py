@@ -21,7 +21,7 @@ from shapegym.training.skills.tracker import TrackerLearner
 from shapegym.training.skills.tracking import Tracking
 from shapegym.training.skills.updates import HORIZON, Rollout
 
-SMALL = "--shapes 1,1 --avatars 0 --envs 64 --tracker-hidden 32 --student-hidden 32 --latent-size 4 --workers 1".split()  # noqa: SIM905
+SMALL = "--shapes 1,1 --envs 64 --tracker-hidden 32 --student-hidden 32 --latent-size 4 --workers 1".split()  # noqa: SIM905
 
 
 @pytest.fixture(scope="module")
