@@ -6,34 +6,47 @@ import tyro
 import avatar
 import shapegym
 from avatar.motion.library import clip_paths
+from shapegym.body.shape import parse_shapes
 from shapegym.envs.episodes import Episodes
+from shapegym.playback.show import Framing, save
+from shapegym.playback.take import Take
 from shapegym.tasks.location import Location
 from shapegym.training.skills.repertoire import HELD_OUT
 
-EPISODES = 60
+EPISODES, ROWS = 60, 6
 
 
-def upright_share(skills: str, shape: shapegym.BodyShape, deviation: float) -> float:
-    """The share of 10 s before a fall, with a new normal latent at every decision."""
-    episodes = Episodes(Location, EPISODES, shapes=shape, skills=skills)
-    episodes.seed(range(EPISODES))
+def roam(
+    skills: str, shape: shapegym.BodyShape, hold: int, count: int = EPISODES, deviation: float = 1 / 3
+) -> tuple[float, np.ndarray]:
+    """The share of 10 s before a fall, and `qpos` at each decision, with a new normal latent every `hold`."""
+    episodes = Episodes(Location, count, shapes=shape, skills=skills)
+    episodes.seed(range(count))
     episodes.reset()
-    random, rows = np.random.default_rng(0), np.arange(EPISODES)
+    random, rows, poses = np.random.default_rng(0), np.arange(count), []
     while len(rows):
-        step = episodes.act(random.normal(0, deviation, (len(rows), *episodes.action_space.shape)), rows)
+        if len(poses) % hold == 0:
+            latents = random.normal(0, deviation, (count, *episodes.action_space.shape))
+        poses.append(episodes.sim.qpos.copy())
+        step = episodes.act(latents[rows], rows)
         rows = rows[~(step.terminated | step.truncated)]
-    return float(episodes.clock.mean() / episodes.length)
+    return float(episodes.clock.mean() / episodes.length), np.stack(poses, axis=1)
 
 
-def main(skills: str = "universal") -> None:
+def main(skills: str = "universal", shapes: tuple[str, ...] = ("base",), picture: str | None = None) -> None:
+    """`picture` is a film strip to write, in which each row holds one random latent of twice the usual size."""
     clips = [avatar.read_motion(path) for path in clip_paths("skills").values() if path.name in HELD_OUT]
-    print("| body | upright, deviation 1/6 | upright, deviation 1/3 | link error on each unseen walk, cm |")
+    print("| body | upright, a latent a decision | upright, a latent for 2 s | link error on each unseen walk, cm |")
     print("|---|---|---|---|")
-    for shape in (*shapegym.SPLITS["base"], *shapegym.SPLITS["corners"]):
-        upright = (f"{upright_share(skills, shape, deviation):.0%}" for deviation in (1 / 6, 1 / 3))
+    for shape in parse_shapes(shapes):
+        upright = (f"{roam(skills, shape, hold)[0]:.0%}" for hold in (1, 12))
         errors = (f"{100 * shapegym.imitate(clip, shape, skills).link_error.mean():.1f}" for clip in clips)
         print(f"| {shape} | {' | '.join(upright)} | {', '.join(errors)} |")
+    if picture:
+        base = shapegym.BodyShape()
+        takes = [Take(base, poses.repeat(5, axis=0)) for poses in roam(skills, base, 60, ROWS, 2 / 3)[1]]
+        save([takes], picture, Framing(stop=3.5, size=(110, 140), columns=8))
 
 
 if __name__ == "__main__":
-    tyro.cli(main, description=__doc__)
+    tyro.cli(main)

@@ -84,8 +84,10 @@ def main(ship: Ship) -> None:
     _draw(report, training["curve"], target.with_suffix(".png"))
     acts = f"a latent of the `{policy.skills.name}` skills at 6 Hz" if policy.skills else "PD targets at 30 Hz"
     sees = "observes" if policy.contract["conditioning"] else "is not told"
-    trained = len(policy.contract["trained_shapes"])
-    bodies = {1: "the base body", 35: "the 35 bodies"}.get(trained, f"the 35 bodies and {trained - 35} avatars")
+    trained = policy.contract["trained_shapes"]
+    people = sum(isinstance(shape, str) for shape in trained)
+    bodies = f"{len(trained) - people} scaled bodies" + f" and {people} avatars" * (people > 0)
+    bodies = "the base body" if trained == [[1, 1]] else bodies
     lines = [
         f"# {ship.name}",
         "",

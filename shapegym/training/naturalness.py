@@ -48,7 +48,8 @@ class NaturalVecEnv(ShapeVecEnv):
         self._cost[rows] += self._recipe.smoothness * np.log1p(relative)
         self._cost[rows] += self._recipe.grip * np.nansum(np.log1p(self._skating(rows) / _SLIP), axis=1)
         legs = state.body.legs[rows]
-        hurry = state.norm(state.com_velocity[rows]) / (_STROLL * np.minimum(legs, np.sqrt(legs))) - 1
+        stroll = (_STROLL * np.minimum(legs, np.sqrt(legs))).clip(max=self._recipe.top_speed)
+        hurry = state.norm(state.com_velocity[rows]) / stroll - 1
         self._cost[rows] += self._recipe.calm * hurry.clip(0.0, 0.6)
 
     def step_wait(self) -> VecEnvStepReturn:

@@ -51,6 +51,8 @@ class Recipe:
     """With skills, the weight of a cost on feet that slide."""
     calm: float = 0.0
     """With skills, the weight of a cost on moving faster than a stroll."""
+    top_speed: float = 2.0
+    """The most, in m/s, that counts as a stroll on long legs."""
     latent_limit: float | None = None
     """With skills, the root mean square that a price pushes the latents toward; twice that before the weaning."""
 
