@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import cast
 
 import mujoco
 import numpy as np
@@ -44,7 +45,7 @@ def solids(shape: BodyShape) -> Look:
     model = build_body(shape).model
     pieces = [_solid(model.geom(index)) for index in range(1, model.ngeom)]
     links = np.repeat(model.geom_bodyid[1:] - 1, [len(piece.vertices) for piece in pieces])[:, None]
-    mesh = trimesh.util.concatenate(pieces)
+    mesh = cast(trimesh.Trimesh, trimesh.util.concatenate(pieces))
     origins = np.zeros((model.nbody - 1, 3))
     skin = Skin(mesh.vertices, mesh.vertex_normals, mesh.faces, origins, links, np.ones(links.shape))
     return Look(shape, skin, lambda state: (state.link_position[0], state.link_rotation[0]))

@@ -76,6 +76,7 @@ class MjxSimulations(Simulations):
         self._fields = (*self._fields[:2], *self._mirrors[:5], *self._fields[7:])
         self._stale = np.zeros(len(bodies), dtype=bool)  # rows on which the host is behind the device
         self._edited = np.ones(len(bodies), dtype=bool)  # and those on which it is ahead
+        self._motion: Motion  # on the device, from the first step on
         self._sent_force: Array | None = None
         self._targets = np.zeros(self.target.shape, np.float32)
         self._helper = ThreadPoolExecutor(1)

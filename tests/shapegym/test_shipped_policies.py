@@ -33,6 +33,23 @@ def test_it_succeeds_across_the_grid(task, integrator):
 
 
 @every_task
+def test_the_best_policy_succeeds_and_moves_naturally(task):
+    report = shapegym.evaluate(task, shapes=[*shapegym.SPLITS["corners"], *shapegym.sample_avatars(2, 99)], episodes=4)
+    assert report.success >= 0.85 and shapegym.load_policy(task).skills.name == "universal", report
+    assert np.median(report.columns["final_jerk"]) < 40
+    if task == "location":
+        assert report.mean("jerk_ratio") < 1.5 and report.mean("skating") < 0.1 and report.mean("posture") > 0.9
+
+
+@pytest.mark.parametrize("method", ["baseline", "randomized", "shape-aware"])
+def test_the_papers_policies_do_their_tasks_on_the_base_body(method):
+    reports = [
+        shapegym.evaluate(f"{task}/{method}", shapes="base", episodes=6) for task in ("getup", "location", "reach")
+    ]
+    assert np.mean([report.success for report in reports]) > 0.7
+
+
+@every_task
 def test_the_best_policy_runs_in_the_single_env(task):
     policy = shapegym.load_policy(task)
     env, successes = policy.wrap(gym.make(policy.env_id, legs=1.3, arms=0.9)), 0
