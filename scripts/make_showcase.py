@@ -87,7 +87,7 @@ def pictures(width: int, height: int) -> Iterator[Image.Image]:
                 yield picture
 
 
-def animation(output: Path = PICTURE, width: int = 880, height: int = 350, most_bytes: int = 1_450_000) -> None:
+def animation(output: Path = PICTURE, width: int = 680, height: int = 270, most_bytes: int = 1_450_000) -> None:
     """Write three avatars and two scaled bodies doing each task in turn, as the best WebP within `most_bytes`."""
     first, *rest = pictures(width, height)
     ticks = np.diff(np.round(np.arange(len(rest) + 2) * 1000 * EVERY / CONTROL_HZ)).astype(int).tolist()

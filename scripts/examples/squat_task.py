@@ -11,9 +11,9 @@ from shapegym import rewards
 class Squat(shapegym.Task):
     """Hold the pelvis within 5 cm of a given height, on the feet."""
 
-    episode_seconds = 3.0
+    episode_seconds = 4.0
     symmetric = True
-    reward_weights = MappingProxyType({"height": 2.0, "upright": 0.3, "stillness": 0.3, "action_change": -0.5})
+    reward_weights = MappingProxyType({"height": 2.0, "upright": 0.1, "action_change": -0.5})
 
     def start(self, body, random):
         height = random.uniform(0.6, 0.9) * body.pelvis_height
@@ -25,9 +25,8 @@ class Squat(shapegym.Task):
 
     def reward_terms(self, state):
         return {
-            "height": state.xp.exp(-8.0 * abs(self.error(state))),
+            "height": 1.0 - 2.0 * abs(self.error(state)) / state.body.pelvis_height,
             "upright": 0.5 + 0.5 * state.uprightness,
-            "stillness": rewards.stillness(state),
             "action_change": rewards.action_change(state),
         }
 
@@ -46,6 +45,6 @@ if __name__ == "__main__":
 
     env = VecNormalize(shapegym.sb3.make_vec_env("ShapeSquat-v0", n_envs=140, skills="universal"), gamma=0.9)
     settings = {"n_steps": 16, "batch_size": 560, "n_epochs": 5, "gamma": 0.9, "gae_lambda": 0.8}
-    model = PPO("MlpPolicy", env, policy_kwargs={"log_std_init": -1.2}, seed=0, device="cpu", **settings)
-    shapegym.sb3.export_policy(model.learn(500_000), "squat.onnx")
-    print(shapegym.evaluate("squat.onnx", episodes=20))
+    model = PPO("MlpPolicy", env, 1e-3, policy_kwargs={"log_std_init": -0.7}, seed=0, device="cpu", **settings)
+    shapegym.sb3.export_policy(model.learn(300_000), "squat.onnx")
+    print(shapegym.evaluate("squat.onnx", episodes=6))
