@@ -33,7 +33,7 @@ class Display:
         """A stage that holds the figures' skins."""
         skins = tuple(figure.skin for figure in figures if figure.skin is not None)
         if self._stage is None or self._stage.skins != skins:
-            self._stage = Stage(self._viewport.width, self._viewport.height, skins)
+            self._stage = Stage(self._viewport.width, self._viewport.height, len(figures), skins)
             # A context is current only while it is used: two from different back ends cannot both be.
             with self._gl.as_current():
                 while self._contexts:
@@ -63,7 +63,6 @@ class Display:
         viewport = self._window.viewport if self._window else self._viewport
         stage, context = self._staged(figures), self._contexts[0]
         stage.set(figures, self.view, max(viewport.width, 1) / max(viewport.height, 1))
-        context.shadowClip = stage.shadow_radius
         with self._gl.as_current():
             mujoco.mjr_render(viewport, stage.scene, context)
             if not self._window:

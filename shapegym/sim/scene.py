@@ -11,6 +11,7 @@ import numpy as np
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
 from shapegym.sim.mannequin import mannequin
+from shapegym.sim.shadows import GLOW, ONTO_FLOOR, SHADE, SUN, cast
 from shapegym.sim.skins import Skins
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 MOST_FIGURES = 64
 _FIELD_OF_VIEW = 30.0  # degrees, vertically
-_SUN = np.array([-0.5, -0.3, -0.81])
 _SUITS = ((0.16, 0.5, 0.85), (0.93, 0.45, 0.16), (0.85, 0.25, 0.35), (0.1, 0.62, 0.58), (0.55, 0.38, 0.82))
 _JOINTS, _SHELL = (0.17, 0.19, 0.24), (0.93, 0.91, 0.87)
 _GOAL, _REACHED = (0.85, 0.5, 0.02), (0.08, 0.62, 0.2)
@@ -30,7 +30,7 @@ _STAGE = f"""<mujoco>
   <statistic extent="1"/>
   <visual>
     <global fovy="{_FIELD_OF_VIEW}" offwidth="{{width}}" offheight="{{height}}"/>
-    <quality shadowsize="2048" offsamples="4" numslices="18" numstacks="10" numquads="1"/>
+    <quality shadowsize="0" offsamples="4" numslices="{{slices}}" numstacks="{{stacks}}" numquads="1"/>
     <map znear="0.3" zfar="120" haze="0.25"/>
     <rgba haze="0.86 0.9 0.95 1"/>
     <headlight ambient="0.56 0.57 0.6" diffuse="0.22 0.22 0.22" specular="0 0 0"/>
@@ -42,7 +42,8 @@ _STAGE = f"""<mujoco>
     <material name="tiles" texture="tiles" texuniform="true" texrepeat="2 2" specular="0"/>
   </asset>
   <worldbody>
-    <light directional="true" dir="{" ".join(map(str, _SUN))}" diffuse="0.46 0.44 0.39" specular="0.3 0.3 0.3"/>
+    <light directional="true" dir="{" ".join(map(str, SUN))}" diffuse="0.46 0.44 0.39" specular="0.3 0.3 0.3"
+           castshadow="false"/>
     <geom type="plane" size="0 0 10" material="tiles"/>
   </worldbody>
 </mujoco>"""
@@ -78,15 +79,18 @@ class View:
 
 
 class Stage:
-    """Fills `scene`. A mannequin is primitives, so a new one costs no upload; the figures' `skins` are fixed."""
+    """Fills `scene`. A mannequin is primitives, so a new one costs no upload; the figures' `skins` are fixed.
 
-    def __init__(self, width: int, height: int, skins: Sequence["Skin"] = ()) -> None:
-        spec = mujoco.MjSpec.from_string(_STAGE.format(width=width, height=height))
+    Round things have fewer facets the more `figures` share the picture: without a GPU, triangles cost the most.
+    """
+
+    def __init__(self, width: int, height: int, figures: int = 1, skins: Sequence["Skin"] = ()) -> None:
+        stacks = 2 * int(np.clip(round(height / 110 / figures**0.25), 2, 6))
+        spec = mujoco.MjSpec.from_string(_STAGE.format(width=width, height=height, slices=2 * stacks, stacks=stacks))
         self.skins, self._skins = tuple(skins), Skins(spec, skins)
         self.model = spec.compile()
-        self.scene = mujoco.MjvScene(self.model, 100 * MOST_FIGURES)
+        self.scene = mujoco.MjvScene(self.model, 130 * MOST_FIGURES)
         self.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
-        self.shadow_radius = 1.0
         self._data, self._options, self._camera = mujoco.MjData(self.model), mujoco.MjvOption(), mujoco.MjvCamera()
         self._poser = mujoco.MjData(build_body(BodyShape()).model)
         mujoco.mj_forward(self.model, self._data)
@@ -102,16 +106,16 @@ class Stage:
         mujoco.mjv_updateScene(
             self.model, self._data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self.scene
         )
-        floor = self.scene.geoms[len(self.skins)]
-        floor.category = mujoco.mjtCatBit.mjCAT_DECOR  # or it would shadow itself in specks
         slots = count()
         for figure, (centre, positions, rotations) in zip(figures, posed, strict=True):
             parts, paints = mannequin(figure.shape), (_SUITS[figure.colour % len(_SUITS)], _JOINTS, _SHELL)
             if figure.skin is not None:
                 self._skins.show(self.scene, next(slots), figure.shape, figure.qpos, paints[0])
             else:
-                for kind, paint, *at in zip(parts.kinds, parts.paints, parts.sizes, positions, rotations, strict=True):
-                    self._add(kind, (*paints[paint], 1.0), *at)
+                spots, flat = cast(positions), ONTO_FLOOR @ rotations
+                for i, (kind, paint, size) in enumerate(zip(parts.kinds, parts.paints, parts.sizes, strict=True)):
+                    self._add(kind, (*paints[paint], 1.0), size, positions[i], rotations[i].ravel())
+                    self._add(kind, SHADE, size, spots[i], flat[i].ravel(), glow=GLOW, gloss=0.0)
             if figure.goal is not None:
                 self._add_goal(figure.goal, centre, _REACHED if figure.reached else _GOAL)
 
@@ -123,7 +127,7 @@ class Stage:
         positions = data.xpos[parts.bodies] + (frames @ parts.positions[..., None])[..., 0]
         # The centre of mass, because it moves more smoothly than any link.
         centre = model.body_mass @ data.xipos[:, :2] / model.body_mass.sum()
-        return centre, positions, (frames @ parts.rotations).reshape(-1, 9)
+        return centre, positions, frames @ parts.rotations
 
     def _aim(self, figures: Sequence[Figure], centres: np.ndarray, view: View, aspect: float) -> None:
         heights = np.array([mannequin(figure.shape).height for figure in figures])
@@ -141,10 +145,6 @@ class Stage:
         camera = self._camera
         camera.lookat, camera.distance = view.fixed or (target, distance / view.zoom)
         camera.azimuth, camera.elevation = view.azimuth, view.elevation
-        self.shadow_radius = float(np.linalg.norm(points, axis=1).max() + 1.5)
-        if view.fixed:  # or the shadows of figures at rest would shimmer as the others move
-            target, self.shadow_radius = camera.lookat, 0.6 * camera.distance
-        self._data.light_xpos[0] = target - 2 * self.shadow_radius * _SUN
 
     def _add_goal(self, goal: np.ndarray, centre: np.ndarray, colour: tuple[float, ...]) -> None:
         x, y, height = goal
@@ -163,12 +163,17 @@ class Stage:
             self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.04, 0.003, 0), (*spot, 0), glow=0.3)
 
     def _add(
-        self, kind: Any, rgba: Any, size: Any, position: Any, rotation: Any = _UNTURNED, glow: float = 0.0
+        self,
+        kind: Any,
+        rgba: Any,
+        size: Any,
+        position: Any,
+        rotation: Any = _UNTURNED,
+        glow: float = 0.0,
+        gloss: float = 0.35,
     ) -> None:
         geom = self.scene.geoms[self.scene.ngeom]
         mujoco.mjv_initGeom(geom, kind, size, position, rotation, rgba)
-        # MuJoCo casts no shadow from decoration, which suits the goal.
-        geom.category = mujoco.mjtCatBit.mjCAT_DECOR if glow else mujoco.mjtCatBit.mjCAT_DYNAMIC
-        geom.emission, geom.specular, geom.shininess, geom.transparent = glow, 0.35, 0.35, rgba[3] < 1
+        geom.emission, geom.specular, geom.shininess, geom.transparent = glow, gloss, 0.35, rgba[3] < 1
         geom.camdist = np.linalg.norm(self.scene.camera[0].pos - position) if geom.transparent else 0.0
         self.scene.ngeom += 1

@@ -11,6 +11,7 @@ from PIL import Image
 from shapegym.body.motion import body_pose
 from shapegym.body.physique import FROM_AVATAR
 from shapegym.body.shape import BodyShape
+from shapegym.sim.shadows import GLOW, SHADE, cast
 
 if TYPE_CHECKING:
     from avatar.runtime.skin import Skin
@@ -19,11 +20,12 @@ _PALETTE = 256
 
 
 class Skins:
-    """Adds `skins` to a stage's `spec`; skin i is then in slot i."""
+    """Adds `skins` to a stage's `spec`; skin i is then in slot i. Each has a flat twin for its shadow."""
 
     def __init__(self, spec: mujoco.MjSpec, skins: Sequence["Skin"]) -> None:
         self._skins: list[Skin] = []
         self._painted = [hasattr(skin, "colours") for skin in skins]
+        shade = spec.add_material(name="shade", specular=0.0, emission=GLOW, rgba=SHADE)
         for slot, skin in enumerate(skins):
             material = spec.add_material(name=f"skin{slot}", specular=0.25, shininess=0.3)
             added = spec.add_skin(material=material.name)
@@ -33,10 +35,11 @@ class Skins:
                 texture.width, texture.height, texture.data = _PALETTE, _PALETTE, palette
                 material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = texture.name
             count = len(skin.vertices)
-            added.vert, added.face = skin.vertices.ravel(), skin.faces.ravel()
-            # MuJoCo wants a bone, though what it makes of it is overwritten.
-            added.bodyname, added.bindpos, added.bindquat = ["world"], [0, 0, 0], [1, 0, 0, 0]
-            added.vertid, added.vertweight = [list(range(count))], [[1.0] * count]
+            for twin in (added, spec.add_skin(material=shade.name)):
+                twin.vert, twin.face = skin.vertices.ravel(), skin.faces.ravel()
+                # MuJoCo wants a bone, though what it makes of it is overwritten.
+                twin.bodyname, twin.bindpos, twin.bindquat = ["world"], [0, 0, 0], [1, 0, 0, 0]
+                twin.vertid, twin.vertweight = [list(range(count))], [[1.0] * count]
             self._skins.append(skin)
 
     def show(
@@ -44,10 +47,11 @@ class Skins:
     ) -> None:
         """Pose a skin in a scene that was just updated. `colour` is for one that has none of its own."""
         surface = self._skins[slot].posed(*body_pose(shape, qpos))
-        rows = slice(scene.skinvertadr[slot], scene.skinvertadr[slot] + scene.skinvertnum[slot])
-        scene.skinvert.reshape(-1, 3)[rows] = surface.vertices[:, FROM_AVATAR]
-        scene.skinnormal.reshape(-1, 3)[rows] = surface.vertex_normals[:, FROM_AVATAR]
-        geom = scene.geoms[slot]  # skins come first
+        vertices, normals = surface.vertices[:, FROM_AVATAR], surface.vertex_normals[:, FROM_AVATAR]
+        for index, (places, facing) in enumerate(((vertices, normals), (cast(vertices), (0, 0, 1))), 2 * slot):
+            rows = slice(scene.skinvertadr[index], scene.skinvertadr[index] + scene.skinvertnum[index])
+            scene.skinvert.reshape(-1, 3)[rows], scene.skinnormal.reshape(-1, 3)[rows] = places, facing
+        geom = scene.geoms[2 * slot]  # skins come first
         geom.rgba[:3] = 1.0 if self._painted[slot] else colour
 
 
