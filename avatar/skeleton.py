@@ -2,6 +2,7 @@
 
 The frame is Y up, facing +Z, with the body's left at +X, in metres. In the zero pose, a T-pose, every joint's frame
 is parallel to the world's. Rotations act on column vectors. All functions take any number of leading batch axes.
+scipy has these conversions too, but importing it would double the time that `import shapegym` takes.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,11 @@ JOINT_INDEX = {name: index for index, name in enumerate(JOINT_NAMES)}
 PARENTS = (-1, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 9, 9, 12, 13, 14, 16, 17, 18, 19, 20, 21)
 #: Each joint's counterpart on the other side of the body.
 MIRROR = (0, 2, 1, 3, 5, 4, 6, 8, 7, 9, 11, 10, 12, 14, 13, 15, 17, 16, 19, 18, 21, 20, 23, 22)
+
+
+def both(joint: str) -> list[int]:
+    """The indices of the left and the right `joint`, such as "ankle"."""
+    return [JOINT_INDEX[f"{side}_{joint}"] for side in ("left", "right")]
 
 
 def axis_angle_to_quaternion(axis_angle: ArrayLike) -> np.ndarray:

@@ -66,10 +66,11 @@ def sizes(settings):
             if not resets:
                 envs.reset(seed=0)
                 envs.episodes.clock[:] = np.arange(count) * 37 % 60  # episodes end in turn, as in a run under way
+                envs.step(next(actions))
             done, began = 0, time.perf_counter()
             while (spent := time.perf_counter() - began) < settings.seconds or not done:
-                envs.reset() if resets else envs.step(next(actions))
-                done += count * (5 if "skills" in options else 1)
+                moved = envs.reset()[1]["_shape"] if resets else envs.step(next(actions))[4]["_reward_terms"]
+                done += moved.sum() * (5 if "skills" in options else 1)
             rates.append(f"{float(f'{done / spent:.2g}'):,.0f}")
         print(f"| {name} |", " | ".join(rates), "|", flush=True)
 

@@ -8,7 +8,7 @@ import trimesh
 
 from avatar.runtime.contract import SHAPE_SIZE, SKELETON_SIZE
 from avatar.runtime.inputs import checked
-from avatar.skeleton import JOINT_INDEX
+from avatar.skeleton import both
 
 if TYPE_CHECKING:
     from avatar.runtime.model import Avatar
@@ -25,6 +25,7 @@ RANGES = {
 _TOLERANCE = 0.001  # relative
 _FARTHEST = 10.0  # from the starting shape; the 96 numbers of a training body have about this length
 _STEP = 0.05
+_NEAR = 0.7  # a change of shape after which the slopes still hold
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,7 @@ def measure(model: "Avatar", shape: np.ndarray) -> Measurements:
 
 
 def _measurements(joints: np.ndarray, sole: float, crown: float, volume: float) -> Measurements:
-    hips, shoulders, elbows, wrists = (
-        joints[[JOINT_INDEX[f"left_{name}"], JOINT_INDEX[f"right_{name}"]]]
-        for name in ("hip", "shoulder", "elbow", "wrist")
-    )
+    hips, shoulders, elbows, wrists = (joints[both(name)] for name in ("hip", "shoulder", "elbow", "wrist"))
     arms = np.linalg.norm(elbows - shoulders, axis=1) + np.linalg.norm(wrists - elbows, axis=1)
     across = np.linalg.norm(shoulders[0] - shoulders[1])
     return Measurements(*map(float, (crown - sole, DENSITY * volume, hips[:, 1].mean() - sole, arms.mean(), across)))
@@ -82,12 +80,17 @@ def solve_shape(model: "Avatar", wanted: dict[str, float], like: np.ndarray) -> 
         if not low <= checked(name, value) <= high:
             raise ValueError(f"{name} must be between {low:g} and {high:g} {unit}, not {value:g}")
     shape, target = like.astype(np.float32), np.log(list(wanted.values()))
+    step = np.full(SHAPE_SIZE, np.inf)
     for iteration in range(15):
-        values, slopes = linearised(model, shape, list(wanted))
+        if np.linalg.norm(step) > _NEAR:
+            values, slopes = linearised(model, shape, list(wanted))
+        else:
+            measured = measure(model, shape)
+            values = np.log([getattr(measured, name) for name in wanted])
         if np.all(np.abs(values - target) < _TOLERANCE):
             return shape
         # The first steps also slide towards `like`; the later ones only correct, which always settles.
-        anchor = like if iteration < 3 else shape
+        anchor = like if iteration < 3 and np.linalg.norm(step) > _NEAR else shape
         step = anchor - shape + np.linalg.pinv(slopes) @ (target - values + slopes @ (shape - anchor))
         shape = (shape + step * min(1, 3 / np.linalg.norm(step))).astype(np.float32)
         if np.linalg.norm(shape - like) > _FARTHEST:

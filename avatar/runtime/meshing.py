@@ -11,10 +11,13 @@ from scipy.sparse.csgraph import connected_components
 from skimage.measure import marching_cubes
 
 Field = Callable[[np.ndarray], np.ndarray]
+Block = tuple[np.ndarray, np.ndarray]  # the index (3,) of its lowest node in a larger grid, and its values
 SPACINGS = (0.002, 0.03)  # a finer grid would take gigabytes, and a coarser one loses the forearms
 _COARSEST = 0.04
 _FLESH = 0.6  # no skin is this far outside the box of the joints
-_MAX_NODES = 600_000_000
+_MAX_NODES = 150_000_000
+_SLAB = 12  # cells high, before doubling
+_EMPTY = "the field has no inside for this shape, so there is no surface"
 
 
 def mesh_body(sdf: Field, joints: np.ndarray, spacing: float, tidy: bool = True) -> trimesh.Trimesh:
@@ -30,26 +33,39 @@ def mesh_body(sdf: Field, joints: np.ndarray, spacing: float, tidy: bool = True)
     levels = math.ceil(math.log2(_COARSEST / spacing))
     step, origin = spacing * 2**levels, joints.min(axis=0) - _FLESH
     grid = sample_grid(sdf, origin, joints.max(axis=0) + _FLESH, step)
-    for _ in range(levels):
-        near = grid < step
-        if not near.any():
-            break
-        spans = [np.flatnonzero(near.any(axis=others))[[0, -1]] for others in ((1, 2), (0, 2), (0, 1))]
-        low, high = np.maximum(np.add(spans, [-1, 2]).T, 0)
-        if 8 * np.prod(high - low) > _MAX_NODES:
-            raise ValueError(
-                f"this body needs over {_MAX_NODES:,} grid nodes at a spacing of {spacing}; use a wider one"
-            )
-        origin, step = origin + low * step, step / 2
-        grid = _doubled(grid[tuple(map(slice, low, high))])
-        unknown = (grid < 1.25 * step) & (grid > -1.25 * step) if step <= spacing else np.abs(grid) < 2 * step
-        unknown[::2, ::2, ::2] = False
-        nodes = np.flatnonzero(unknown)
-        grid.ravel()[nodes] = sdf(
-            (np.column_stack(np.unravel_index(nodes, grid.shape)) * step + origin).astype(np.float32)
-        )
-    surface = zero_set(grid, origin, step)
+    for _ in range(levels - 1):
+        corner, grid = _doubled(grid, step)
+        step /= 2
+        origin, nodes = origin + corner * step, _new_nodes(grid, 2 * step)
+        grid[*nodes] = sdf((nodes.T * step + origin).astype(np.float32))
+    surface = _surface(_slabs(sdf, _closed(grid, step), origin, step), origin, spacing)
     return _without_specks(surface) if tidy else surface
+
+
+def _slabs(sdf: Field, grid: np.ndarray, origin: np.ndarray, step: float) -> list[Block]:
+    """`grid` doubled in level slabs, each cut to the body, which then fills far more of them than of one box."""
+    slabs = []
+    for bottom in range(0, grid.shape[1] - 1, _SLAB):
+        if (layers := grid[:, bottom : bottom + _SLAB + 1]).min() < step:
+            corner, values = _doubled(layers, step)
+            slabs.append((np.add(corner, (0, 2 * bottom, 0)), values))
+    if not slabs:
+        raise ValueError(_EMPTY)
+    # Two slabs must agree on the layer that they share, so no node is evaluated twice.
+    nodes, sizes = [_new_nodes(values, 0.625 * step) for _, values in slabs], 2 * np.array(grid.shape)
+    keys = [np.ravel_multi_index(own + corner[:, None], sizes) for own, (corner, _) in zip(nodes, slabs, strict=True)]
+    distinct, rows = np.unique(np.concatenate(keys), return_inverse=True)
+    distances = sdf((np.column_stack(np.unravel_index(distinct, sizes)) * step / 2 + origin).astype(np.float32))[rows]
+    for (_, values), own in zip(slabs, nodes, strict=True):
+        values[*own], distances = np.split(distances, [own.shape[1]])
+    return slabs
+
+
+def _new_nodes(grid: np.ndarray, within: float) -> np.ndarray:
+    """(3, N) the indices of a doubled grid's interpolated nodes that are `within` so far of the surface."""
+    near = (grid < within) & (grid > -within)
+    near[::2, ::2, ::2] = False
+    return np.array(np.unravel_index(np.flatnonzero(near), grid.shape))
 
 
 def sample_grid(field: Field, low: np.ndarray, high: np.ndarray, step: float) -> np.ndarray:
@@ -61,25 +77,54 @@ def sample_grid(field: Field, low: np.ndarray, high: np.ndarray, step: float) ->
 
 def zero_set(grid: np.ndarray, origin: np.ndarray, step: float) -> trimesh.Trimesh:
     """The surface where `grid`, negative inside, crosses zero. The grid is changed, to close that at its border."""
+    return _surface([(np.zeros(3, int), _closed(grid, step))], origin, step)
+
+
+def _closed(grid: np.ndarray, step: float) -> np.ndarray:
     for axis in range(3):
-        np.moveaxis(grid, axis, 0)[[0, -1]] = step
-    grid[(grid > -1e-3 * step) & (grid < 1e-3 * step)] = 1e-3 * step  # a surface through a node would pinch or tear
-    inside = grid < 0
-    if not inside.any():
-        raise ValueError("the field has no inside for this shape, so there is no surface")
-    # Marching cubes visits only the cells that have corners on both sides. It names a cell by its highest corner.
+        border = np.moveaxis(grid, axis, 0)
+        border[[0, -1]] = np.maximum(border[[0, -1]], step)
+    return grid
+
+
+def _surface(blocks: list[Block], origin: np.ndarray, step: float) -> trimesh.Trimesh:
+    """Marching cubes in each block, joined where they meet."""
+    points, triangles, count = [], [], 0
+    for corner, grid in blocks:
+        grid[(grid > -1e-3 * step) & (grid < 1e-3 * step)] = 1e-3 * step  # a surface through a node would pinch or tear
+        if (crossed := _crossed_cells(grid < 0)).any():
+            vertices, faces, _, _ = marching_cubes(grid, 0.0, mask=crossed)
+            points.append(vertices + corner)
+            triangles.append(faces + count)
+            count += len(vertices)
+    if not count:
+        raise ValueError(_EMPTY)
+    vertices = np.concatenate(points)
+    edges = (np.floor(vertices) + np.ceil(vertices)).astype(int).T  # each edge of the grid has one vertex at most
+    _, first, rows = np.unique(np.ravel_multi_index(edges, edges.max(axis=1) + 1), True, True)
+    return trimesh.Trimesh(vertices[first] * step + origin, rows[np.concatenate(triangles)], process=False)
+
+
+def _crossed_cells(inside: np.ndarray) -> np.ndarray:
+    """The cells that have corners on both sides, each marked at its highest corner as marching cubes wants."""
     crossed = np.zeros_like(inside)
     some = every = inside
     for axis in range(3):
         lower, upper = ((slice(None),) * axis + (cut,) for cut in (slice(-1), slice(1, None)))
         some, every = some[lower] | some[upper], every[lower] & every[upper]
     np.not_equal(some, every, out=crossed[1:, 1:, 1:])
-    vertices, faces, _, _ = marching_cubes(grid, 0.0, mask=crossed)
-    return trimesh.Trimesh(vertices * step + origin, faces, process=False)
+    return crossed
 
 
-def _doubled(grid: np.ndarray) -> np.ndarray:
-    """`grid` with a node added, by linear interpolation, between each two."""
+def _doubled(grid: np.ndarray, step: float) -> Block:
+    """The box of `grid` around the body, with a node added by linear interpolation between each two."""
+    if not (near := grid < step).any():
+        raise ValueError(_EMPTY)
+    spans = [np.flatnonzero(near.any(axis=others))[[0, -1]] for others in ((1, 2), (0, 2), (0, 1))]
+    low, high = np.maximum(np.add(spans, [-1, 2]).T, 0)
+    if 8 * np.prod(high - low) > _MAX_NODES:
+        raise ValueError(f"this body needs over {_MAX_NODES:,} grid nodes at so fine a spacing; use a wider one")
+    grid = grid[tuple(map(slice, low, high))]
     for axis in (2, 1, 0):
         shape = [2 * size - 1 if index == axis else size for index, size in enumerate(grid.shape)]
         old, grid = np.moveaxis(grid, axis, 0), np.empty(shape, np.float32)
@@ -87,7 +132,7 @@ def _doubled(grid: np.ndarray) -> np.ndarray:
         new[::2] = old
         np.add(old[:-1], old[1:], out=new[1::2])
         new[1::2] *= 0.5
-    return grid
+    return 2 * low, grid
 
 
 def write_mesh(mesh: trimesh.Trimesh, path: Path) -> None:
