@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,6 +31,15 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise NotADirectoryError(f"cannot write {path}: {folder} is not a folder")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write {path}: the folder {folder} is read-only")
+
+
+def check_output(output: Path, suffixes: Sequence[str], inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before any work is done, an output of the wrong kind, or that is an input or cannot be written."""
+    if output.suffix.lower() not in suffixes:
+        raise ValueError(f"{output}: the output's name must end in {', '.join(suffixes)}")
+    if output.exists() and any(path is not None and path.exists() and output.samefile(path) for path in inputs):
+        raise ValueError(f"{output} is also an input, and will not be overwritten")
+    check_writable(output)
 
 
 @contextmanager

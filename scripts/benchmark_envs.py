@@ -4,7 +4,6 @@ The two sides of a comparison take turns in short slices, so a change in the mac
 `envpool` needs `pip install envpool`, and `ppo` the train extra.
 """
 
-import os
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -18,10 +17,11 @@ import tyro
 from mujoco.batch import Batch
 
 import shapegym
+from avatar.cores import usable_cores
 from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE
 
 TASKS = {"getup": "ShapeGetUp-v0", "location": "ShapeLocation-v0", "reach": "ShapeReach-v0"}
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+CORES = usable_cores()
 
 
 @dataclass(frozen=True)

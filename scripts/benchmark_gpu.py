@@ -4,7 +4,6 @@ Everything is compiled before anything is timed. A step is one simulation's 1/30
 batch. A part that fails is reported and the others go on. Needs the `gpu` and `train` extras.
 """
 
-import os
 import sys
 import time
 import traceback
@@ -25,6 +24,7 @@ from mujoco import mjx
 
 import shapegym
 import shapegym.sb3
+from avatar.cores import usable_cores
 from avatar.networks.model import load_torch
 from shapegym.body.anatomy import ACTION_SCALE, LINKS, STANDING_POSE, SUBSTEPS
 from shapegym.sim.cpu import Simulations
@@ -233,7 +233,7 @@ def main(settings):
             failures.append(part)
             traceback.print_exc()
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = usable_cores()
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     print(f"{gpu}, {cores} cores, mujoco {mujoco.__version__}, jax {jax.__version__}, torch {torch.__version__}")
     for part in settings.parts:

@@ -16,7 +16,7 @@ LAYERS = {
     "avatar": ["plumbing", "skeleton", "motion", "runtime", "networks", "training", "fitting", "public"],
     "shapegym": ["body", "sim", "tasks", "policies", "envs", "evaluation", "training", "playback", "public"],
 }
-PLUMBING = {"commands", "extras", "files"}
+PLUMBING = {"commands", "cores", "extras", "files"}
 
 
 def rank(module):

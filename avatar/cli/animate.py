@@ -7,8 +7,9 @@ from typing import Annotated
 
 import tyro
 
-from avatar.cli.body import BodyOptions, check_output
+from avatar.cli.body import BodyOptions
 from avatar.cli.motions import parse_joint_map
+from avatar.files import check_output
 from avatar.motion import read_motion
 from avatar.runtime.character import read_character
 from avatar.runtime.gltf import write_animation

@@ -1,15 +1,13 @@
 """The options that choose a body, shared by the commands that draw one."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from avatar.files import check_writable, reading
-from avatar.fitting.result import PERSONAL_FIT, Fit, load_fit, load_person
-from avatar.runtime.contract import SHAPE_SIZE
-from avatar.runtime.inputs import checked
+from avatar.fitting.result import Fit, load_fit, load_person
+from avatar.runtime.contract import PERSONAL_FIT, SHAPE_SIZE
+from avatar.runtime.inputs import read_array
 from avatar.runtime.model import Avatar, load
 
 
@@ -61,18 +59,3 @@ class BodyOptions:
         names = ("height", "weight", "leg_length", "arm_length", "shoulder_width")
         wanted = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         return model, model.shape_from_measurements(**wanted, like=shape) if wanted else shape
-
-
-def read_array(path: Path, *shape: int) -> np.ndarray:
-    with path.open("rb") as file, reading(path, "a .npy file of numbers"):
-        array = np.lib.format.read_array(file, allow_pickle=False)
-    return checked(str(path), array, *(shape or array.shape))
-
-
-def check_output(output: Path, suffixes: tuple[str, ...], inputs: Iterable[Path | None]) -> None:
-    """Refuse, before any work is done, an output of the wrong kind, or that is an input or cannot be written."""
-    if output.suffix.lower() not in suffixes:
-        raise ValueError(f"{output}: the output's name must end in {', '.join(suffixes)}")
-    if output.exists() and any(path is not None and path.exists() and output.samefile(path) for path in inputs):
-        raise ValueError(f"{output} is also an input, and will not be overwritten")
-    check_writable(output)

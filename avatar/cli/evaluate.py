@@ -11,9 +11,8 @@ from typing import Annotated
 import tyro
 from tqdm import tqdm
 
-from avatar.cli.body import check_output
 from avatar.extras import require_extra
-from avatar.files import write_text
+from avatar.files import check_output, write_text
 from avatar.runtime.model import load
 from avatar.training.dataset import Source, load_test_set, withheld_set
 from avatar.training.metrics import Method, avatar_method, draw_cases, score, summarise
@@ -45,7 +44,7 @@ def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(Evaluate, args=args, prog=prog)
     require_extra("train", "igl")
     if settings.output:
-        check_output(settings.output, (".json",), [])
+        check_output(settings.output, (".json",))
     if settings.function is None and settings.occupancy:
         raise ValueError("--occupancy describes a --function; the avatar returns distances")
     if settings.function is not None and settings.model is not None:

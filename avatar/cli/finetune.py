@@ -8,13 +8,14 @@ from typing import Annotated
 import numpy as np
 import tyro
 
-from avatar.cli.body import read_array
 from avatar.cli.scan import ScanOptions
 from avatar.files import atomic_path
 from avatar.fitting.finetune import STEPS, finetune
 from avatar.fitting.overlay import overlay
-from avatar.fitting.result import PERSONAL_FIT, load_fit
+from avatar.fitting.result import load_fit
 from avatar.motion import read_motion
+from avatar.runtime.contract import PERSONAL_FIT
+from avatar.runtime.inputs import read_array
 
 
 @dataclass(frozen=True)

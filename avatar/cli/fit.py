@@ -7,9 +7,8 @@ from typing import Annotated
 
 import tyro
 
-from avatar.cli.body import check_output
 from avatar.cli.scan import ScanOptions, describe_frame
-from avatar.files import atomic_path
+from avatar.files import atomic_path, check_output
 from avatar.fitting.fit import fit
 from avatar.fitting.overlay import overlay
 from avatar.fitting.result import load_fit

@@ -8,9 +8,10 @@ from typing import Annotated
 import numpy as np
 import tyro
 
-from avatar.cli.body import BodyOptions, check_output, read_array
-from avatar.files import atomic_path
+from avatar.cli.body import BodyOptions
+from avatar.files import atomic_path, check_output
 from avatar.motion import read_motion
+from avatar.runtime.inputs import read_array
 from avatar.runtime.meshing import write_mesh
 from avatar.runtime.picture import picture
 from avatar.skeleton import NUM_JOINTS

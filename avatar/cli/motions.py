@@ -8,9 +8,9 @@ from typing import Annotated
 import numpy as np
 import tyro
 
-from avatar.files import atomic_path
+from avatar.files import atomic_path, check_output
 from avatar.motion import Motion, library, read_motion, write_motion
-from avatar.motion.formats import SUFFIXES
+from avatar.motion.formats import motion_files
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES
 
 
@@ -88,9 +88,8 @@ class Convert(_Reading):
     """Exchange left and right."""
 
     def run(self) -> None:
+        check_output(self.output, (".bvh", ".npz"), [self.file])
         motion = self.read().trim(self.start, self.end)
-        if self.output.exists() and self.file.exists() and self.output.samefile(self.file):
-            raise ValueError(f"{self.output} is the input; choose another output")
         motion = motion if self.fps is None else motion.resample(self.fps)
         write_motion(motion.mirror() if self.mirror else motion, self.output)
         print(f"Wrote {len(motion)} frames at {motion.fps:g} fps to {self.output}")
@@ -108,13 +107,13 @@ class Sheet:
     def run(self) -> None:
         from avatar.motion.sheet import contact_sheet
 
-        if self.output.suffix.lower() not in (".png", ".jpg", ".jpeg"):
-            raise ValueError(f"{self.output}: the sheet can be written as .png or .jpg")
+        check_output(self.output, (".png", ".jpg", ".jpeg"))
         motions = {}
         for path in self.paths:
             if not path.is_dir():
                 motions[path] = read_motion(path)
-            for file in sorted(file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES):
+                continue
+            for file in motion_files(path):
                 try:
                     motions[file] = read_motion(file)
                 except ValueError as error:

@@ -8,9 +8,9 @@ from typing import Annotated
 import numpy as np
 import tyro
 
-from avatar.cli.body import check_output
 from avatar.cli.motions import parse_joint_map
 from avatar.cli.scan import ScanOptions, describe_frame
+from avatar.files import check_output
 from avatar.fitting.track import scan_files, track
 from avatar.motion import write_motion
 from avatar.runtime.character import read_character

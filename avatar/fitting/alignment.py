@@ -16,12 +16,11 @@ from avatar.fitting.solver import Problem
 from avatar.fitting.verdict import ON_BODY
 from avatar.runtime.contract import SHAPE_SIZE
 from avatar.runtime.model import Avatar
-from avatar.skeleton import JOINT_INDEX, NUM_JOINTS, unit
+from avatar.skeleton import NUM_JOINTS, both, unit
 
 _REACH = 0.2  # metres from the fitted body within which points may be clothes or hair
 _FEWEST_ON_BODY = 0.6
 _POINTS, _FEWEST_POINTS = 80_000, 10_000  # of all the scans, and of each
-_ANKLES = [JOINT_INDEX["left_ankle"], JOINT_INDEX["right_ankle"]]
 _HELD = 1e7  # the precision of a known joint angle
 
 
@@ -116,7 +115,7 @@ def _cleared(scan: Scan, found: Fit, joints: np.ndarray) -> Scan:
         values * np.sign(planes[:, :3] @ joints[0] + planes[:, 3]) for values in (planes[:, :3].T, planes[:, 3])
     )
     heights, joint_heights = points @ normals + shifts, joints @ normals + shifts
-    ground = (np.abs(joint_heights[_ANKLES].min(axis=0)) < 0.2) & (joint_heights[0] > 0.4)
+    ground = (np.abs(joint_heights[both("ankle")].min(axis=0)) < 0.2) & (joint_heights[0] > 0.4)
     under = (heights < -planes[:, 4])[:, ground].any(axis=1)
     kept = (np.abs(heights) > planes[:, 4]).all(axis=1) & ~under
     return replace(scan, points=scan.points[kept], normals=None if scan.normals is None else scan.normals[kept])

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from avatar.fitting.proxy import farthest_points
 from avatar.skeleton import unit
 
 SKIN_AREA = 1.8  # m^2, of an average adult
@@ -34,6 +33,17 @@ class Cloud:
 def neighbour_distances(points: np.ndarray) -> np.ndarray:
     """(N,) the radius that holds each point's eight nearest neighbours."""
     return KDTree(points).query(points, [_NEIGHBOURS + 1])[0][:, 0]
+
+
+def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
+    """The indices of `count` of `points` (N, 3), each as far as can be from those before it."""
+    points = np.asarray(points, np.float32)
+    lifted = np.vstack([-2 * points.T, np.square(points).sum(axis=1), np.ones(len(points), np.float32)])
+    probes = np.column_stack([points, lifted[4], lifted[3]])
+    chosen, gaps = np.zeros(min(count, len(points)), int), np.full(len(points), np.inf, np.float32)
+    for place in range(1, len(chosen)):
+        chosen[place] = np.minimum(gaps, probes[chosen[place - 1]] @ lifted, out=gaps).argmax()
+    return chosen
 
 
 def make_cloud(points: np.ndarray, view: np.ndarray | None) -> Cloud:

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from avatar.fitting.cloud import POOL, neighbour_distances
-from avatar.skeleton import JOINT_INDEX
+from avatar.skeleton import both
 
 FEWEST = 100
 UNITS = (1.0, 0.01, 0.001)
@@ -18,7 +18,6 @@ PERSON = (0.6, 2.9)
 _SCENE = (0.5, 60.0)
 _PLANES = 6
 _PEDESTAL = 1.5  # metres high at most
-_ANKLES = [JOINT_INDEX["left_ankle"], JOINT_INDEX["right_ankle"]]
 _STRAY = 0.075  # metres: a point with eight neighbours this near is never a stray
 _OBJECTS = 3  # tried, largest first
 
@@ -88,7 +87,7 @@ def off_pedestal(candidate: Candidate, joints: np.ndarray, distances: np.ndarray
     planes = candidate.planes.copy()
     planes[:, :4] *= np.sign(planes[:, :3] @ joints[0] + planes[:, 3])[:, None]
     heights = joints @ planes[:, :3].T + planes[:, 3]
-    slabs = planes[(heights[_ANKLES].min(axis=0) < 0.2) & (heights[0] > 0.4)]
+    slabs = planes[(heights[both("ankle")].min(axis=0) < 0.2) & (heights[0] > 0.4)]
     under = candidate.points @ slabs[:, :3].T + slabs[:, 3] < 0
     # Under the top of a bench nearby there are only legs, which the body explains.
     slabs = slabs[(np.abs(distances) > 0.02) @ under.astype(int) > 0.4 * under.sum(axis=0) + 0.002 * len(under)]

@@ -14,9 +14,10 @@ from avatar.fitting.alignment import Source, align
 from avatar.fitting.fit import shipped
 from avatar.fitting.frames import check_frame
 from avatar.fitting.registration import View, register
-from avatar.fitting.result import PERSONAL_FIT, Fit
+from avatar.fitting.result import Fit
 from avatar.fitting.scans import ScanLike, read_scan
 from avatar.fitting.verdict import ON_BODY
+from avatar.runtime.contract import PERSONAL_FIT
 from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, load
 from avatar.skeleton import NUM_JOINTS

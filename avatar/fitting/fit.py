@@ -15,7 +15,8 @@ from avatar.fitting.clutter import FEWEST, PERSON, Candidate, candidates, distin
 from avatar.fitting.frames import carried, check_frame, find_floor, find_up, frame_transform, in_metres
 from avatar.fitting.palms import turn_palms
 from avatar.fitting.priors import pose_prior
-from avatar.fitting.proxy import PLACED, fixed_proxy, shaped_proxy
+from avatar.fitting.proxy import PLACED
+from avatar.fitting.proxy_making import fixed_proxy, shaped_proxy
 from avatar.fitting.refine import ShapeMap, refine
 from avatar.fitting.result import Fit, other_than_shipped
 from avatar.fitting.scans import Scan, ScanLike, read_scan

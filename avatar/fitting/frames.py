@@ -4,8 +4,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from avatar.fitting.proxy import ROOT
-from avatar.motion.placement import UP_AXES
-from avatar.skeleton import JOINT_INDEX, axis_angle_to_matrix, rotation_between, unit
+from avatar.motion.placement import UP_AXES, up_axis
+from avatar.skeleton import JOINT_INDEX, axis_angle_to_matrix, both, rotation_between, unit
 
 _AXES = np.vstack([np.eye(3), -np.eye(3)])
 _LEVEL = np.cos(np.radians(2))
@@ -15,11 +15,7 @@ def check_frame(unit: float | None, up: str | None) -> np.ndarray | None:
     """The direction that `up` names, after refusing a bad `unit` or `up`."""
     if unit is not None and not 0 < unit < np.inf:
         raise ValueError(f"unit is the metres in one of the scan's units, so it must be positive, not {unit}")
-    if up is None:
-        return None
-    if (name := up.upper().rjust(2, "+")) not in UP_AXES:
-        raise ValueError(f"up must be one of {', '.join(UP_AXES)}, not {up!r}")
-    return _AXES["XYZ".index(name[1]) + 3 * (name[0] == "-")]
+    return None if up is None else UP_AXES[up_axis(up)][1]
 
 
 def find_floor(joints: np.ndarray, planes: np.ndarray) -> np.ndarray | None:
@@ -44,7 +40,7 @@ def find_up(joints: np.ndarray, floor: np.ndarray | None) -> np.ndarray:
 
 
 def _headward(joints: np.ndarray) -> np.ndarray:
-    ankles = joints[:, [JOINT_INDEX["left_ankle"], JOINT_INDEX["right_ankle"]]].mean(axis=1)
+    ankles = joints[:, both("ankle")].mean(axis=1)
     return unit((joints[:, JOINT_INDEX["head"]] - ankles).mean(axis=0))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from avatar.fitting.proxy import JOINTS, PLACED
 from avatar.runtime.contract import POSE_CODE_SIZE
 from avatar.runtime.model import Avatar
-from avatar.skeleton import JOINT_INDEX, mirror_pose
+from avatar.skeleton import both, mirror_pose
 
 EXAMPLES = 2000
 _SPREAD = 1.4  # decoded codes vary less than the captured poses do
@@ -50,7 +50,5 @@ def pose_prior(model: Avatar) -> Prior:
     # People stand for a scanner as they seldom do otherwise: straight, with their arms anywhere from down to up.
     lowered = np.linspace(-1.3, 1.45, 12)
     examples[: len(lowered)] = 0
-    examples[: len(lowered), [JOINT_INDEX["left_shoulder"], JOINT_INDEX["right_shoulder"]], 2] = np.outer(
-        lowered, [-1, 1]
-    )
+    examples[: len(lowered), both("shoulder"), 2] = np.outer(lowered, [-1, 1])
     return Prior(examples[:, 1:].reshape(EXAMPLES, -1), wide.mean(axis=0), np.linalg.inv(covariance), limits)

@@ -1,7 +1,5 @@
 """A stand-in for the field that poses in microseconds and has analytic derivatives: skinned points, linear in shape.
 
-It is measured from the avatar itself, so it serves any exported or personal avatar.
-
 A *state* is one row of numbers: the pelvis's position (3), the pose (72), then the proxy's shape coefficients, which
 are standard normal. Functions take a batch of states.
 """
@@ -13,19 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from avatar.runtime.contract import SHAPE_SIZE, SKELETON_SIZE, SURFACE_SIZE
-from avatar.runtime.model import Avatar
-from avatar.skeleton import NUM_JOINTS, PARENTS, unit
+from avatar.skeleton import NUM_JOINTS, PARENTS
 
-POINTS = 2048
 ROOT, JOINTS, PLACED = slice(3, 6), slice(6, 75), 75  # of a state; its coefficients start at PLACED
 BONE_MODES = 24  # principal components of VJointer's skeletons
-_PROBES = 40  # skeletons on which the surface's dependence on them is measured
 
 #: (24, 24): whether the row's joint is the column's, or hangs from it.
 BELOW = np.linalg.inv(np.eye(NUM_JOINTS) - np.eye(NUM_JOINTS + 1)[list(PARENTS), :-1]).round().astype(np.float32)
-#: The joint at the far end of each joint's bone, or itself at an extremity.
-_TIPS = [{0: 3}.get(joint, PARENTS.index(joint) if joint in PARENTS else joint) for joint in range(NUM_JOINTS)]
 
 
 class Posed(NamedTuple):
@@ -153,59 +145,3 @@ def _right_jacobians(axis_angle: np.ndarray) -> np.ndarray:
     """(..., 3, 3): from a change of `axis_angle` to the turn that it makes in the rotated frame."""
     angle, cross = np.linalg.norm(axis_angle, axis=-1)[..., None, None] + 1e-4, _cross_matrices(axis_angle)
     return np.eye(3) - (1 - np.cos(angle)) / angle**2 * cross + (angle - np.sin(angle)) / angle**3 * cross @ cross
-
-
-def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
-    """The indices of `count` of `points` (N, 3), each as far as can be from those before it."""
-    points = np.asarray(points, np.float32)
-    lifted = np.vstack([-2 * points.T, np.square(points).sum(axis=1), np.ones(len(points), np.float32)])
-    probes = np.column_stack([points, lifted[4], lifted[3]])
-    chosen, gaps = np.zeros(min(count, len(points)), int), np.full(len(points), np.inf, np.float32)
-    for place in range(1, len(chosen)):
-        chosen[place] = np.minimum(gaps, probes[chosen[place - 1]] @ lifted, out=gaps).argmax()
-    return chosen
-
-
-def fixed_proxy(model: Avatar, shape: np.ndarray) -> Proxy:
-    """The proxy of one body, with no modes."""
-    skin = model.skin(shape, spacing=0.012)
-    chosen = farthest_points(skin.vertices, POINTS)
-    weights = np.zeros((len(chosen), NUM_JOINTS), np.float32)
-    np.add.at(weights, (np.arange(len(chosen))[:, None], skin.bones[chosen]), skin.weights[chosen])
-    points, joints = skin.vertices[chosen], skin.joints.astype(np.float32)
-    no_modes = (np.zeros((0, *values.shape), np.float32) for values in (points, joints))
-    return Proxy(points, skin.normals[chosen], weights, joints, *no_modes, np.zeros(0, int))  # type: ignore[call-arg]
-
-
-def shaped_proxy(model: Avatar) -> Proxy:
-    """The proxy of every body, with its modes in order of how far they move the surface.
-
-    A mode carries the skin along with the bones, then moves it along its normal until it is on the field again.
-    """
-    average = np.zeros(SHAPE_SIZE, np.float32)
-    base = fixed_proxy(model, average)
-    codes = np.random.default_rng(0).standard_normal((1000, SKELETON_SIZE))
-    offsets = (model.decode_skeletons(codes) - base.joints).reshape(len(codes), -1)
-    _, spreads, axes = np.linalg.svd(offsets / np.sqrt(len(codes)), full_matrices=False)
-    bone_modes = ((spreads[:BONE_MODES, None] + 1e-6) * axes[:BONE_MODES]).reshape(BONE_MODES, NUM_JOINTS, 3)
-
-    bones = base.joints[_TIPS] - base.joints
-    along = np.vecdot(base.points[:, None] - base.joints, unit(bones)) / (np.linalg.norm(bones, axis=1) + 1e-9)
-    tipward = base.weights * along.clip(0, 1)
-    carriers = base.weights - tipward + tipward @ np.eye(NUM_JOINTS)[_TIPS]
-    start = model.sdf(base.points, average)
-
-    def growth(shape: np.ndarray) -> np.ndarray:
-        carried = carriers @ (model.decode_skeletons(shape[None, :SKELETON_SIZE])[0] - base.joints)
-        return start - model.sdf(base.points + carried, shape)
-
-    probes = np.pad(0.5 * codes[:_PROBES], [(0, 0), (0, SURFACE_SIZE)])
-    amounts = (model.decode_skeletons(probes[:, :SKELETON_SIZE]) - base.joints).reshape(_PROBES, -1)
-    amounts = amounts @ np.linalg.pinv(bone_modes.reshape(BONE_MODES, -1))
-    grown = np.linalg.solve(amounts.T @ amounts + 0.1 * np.eye(BONE_MODES), amounts.T @ [*map(growth, probes)])
-    grown = np.vstack([grown, [2 * growth(0.5 * shape) for shape in np.eye(SHAPE_SIZE)[SKELETON_SIZE:]]])
-    joint_modes = np.pad(bone_modes, [(0, SURFACE_SIZE), (0, 0), (0, 0)])
-    point_modes = carriers @ joint_modes + grown[..., None] * base.normals
-    order = np.argsort(-np.square(point_modes).sum(axis=(1, 2)))
-    point_modes, joint_modes = (values[order].astype(np.float32) for values in (point_modes, joint_modes))
-    return replace(base, point_modes=point_modes, joint_modes=joint_modes, modes=order)

@@ -10,14 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from avatar.files import EXPORTED, write_text
-from avatar.runtime.contract import SHAPE_SIZE
+from avatar.runtime.contract import PERSONAL_FIT, SHAPE_SIZE
 from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, load
 from avatar.skeleton import NUM_JOINTS
 
 FORMAT_VERSION = 1
-#: The fit inside a personal avatar's folder: the body that the folder stands for.
-PERSONAL_FIT = "fit.json"
 _KIND = "avatar/fit"
 _MAX_BYTES = 1_000_000
 

@@ -40,7 +40,7 @@ def read_amass(path: Path, fps: float | None, up: str | None, unit: float | None
     raw = Motion(poses, arrays["trans"] * unit, fps, arrays.get("rest_joints", AVERAGE_JOINTS))
     if up is None:
         positions, rotations = (a.swapaxes(0, 1) for a in raw.kinematics(placement.sample_frames(len(raw), 400)))
-        soles = rotations[[skeleton.JOINT_INDEX["left_ankle"], skeleton.JOINT_INDEX["right_ankle"]], :, :, 1]
+        soles = rotations[skeleton.both("ankle"), :, :, 1]
         up = placement.find_up(dict(zip(skeleton.JOINT_NAMES, positions, strict=True)), soles, np.array([0.0, 0, 1]))
     turn = placement.UP_AXES[up]
     poses[:, 0] = skeleton.matrix_to_axis_angle(turn @ skeleton.axis_angle_to_matrix(poses[:, 0]))

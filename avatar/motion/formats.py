@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from avatar.files import atomic_path
+from avatar.files import atomic_path, check_output
 from avatar.motion.acclaim import find_skeleton, read_acclaim
 from avatar.motion.amass import read_amass, write_npz
 from avatar.motion.bvh import read_bvh, write_bvh
@@ -16,11 +16,14 @@ from avatar.motion.clip import Motion
 from avatar.motion.conversion import convert
 from avatar.motion.deepmimic import read_deepmimic
 from avatar.motion.limits import MAX_BYTES
-from avatar.motion.placement import UP_AXES
+from avatar.motion.placement import up_axis
 from avatar.motion.samples import sample_motions
 
+_JSON = (".txt", ".json")
 #: The suffixes that `read_motion` reads.
-SUFFIXES = (".bvh", ".amc", ".npz", ".txt", ".json")
+SUFFIXES = (".bvh", ".amc", ".npz", *_JSON)
+#: Files in AMASS's folders that hold a subject's shape and no motion.
+_NOT_MOTIONS = ("shape.npz", "_stagei.npz")
 
 
 def read_motion(
@@ -44,8 +47,7 @@ def read_motion(
     Raises ValueError, naming the file, the place and the cause, if the file cannot be read as human movement.
     """
     path = Path(path) if Path(path).is_file() else sample_motions().get(os.fspath(path), Path(path))
-    if up is not None and (up := up.upper().rjust(2, "+")) not in UP_AXES:
-        raise ValueError(f"up must be one of {', '.join(UP_AXES)}, not {up.lstrip('+')!r}")
+    up = None if up is None else up_axis(up)
     for name, value in (("unit", unit), ("fps", fps)):
         if value is not None and not 0 < value < np.inf:
             raise ValueError(f"{name} must be a positive number, not {value}")
@@ -81,13 +83,22 @@ def _check_file(path: Path) -> None:
         raise ValueError(f"the file has {size:,} bytes, over the limit of {MAX_BYTES:,}")
 
 
+def motion_files(folder: Path) -> list[Path]:
+    """The motion files anywhere under `folder`, without the notes and hidden files that lie among them."""
+    found = [path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file()]
+    found = [path for path in found if not path.name.endswith(_NOT_MOTIONS) and not path.name.startswith(".")]
+    # Text files are motions only if they are DeepMimic's JSON.
+    found = [path for path in found if path.suffix.lower() not in _JSON or b'"frames"' in path.read_bytes().lower()]
+    if not found:
+        raise ValueError(f"{folder} holds no motion files ({', '.join(SUFFIXES)})")
+    return sorted(found)
+
+
 def write_motion(motion: Motion, path: str | os.PathLike[str]) -> None:
     """Write a .bvh or an SMPL-style .npz file, atomically. `read_motion` gives the same movement back."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".bvh", ".npz"):
-        raise ValueError(f"{path}: a motion can be written as .bvh or .npz")
+    check_output(Path(path), (".bvh", ".npz"))
     with atomic_path(path) as scratch:
-        if suffix == ".npz":
+        if scratch.suffix.lower() == ".npz":
             write_npz(motion, scratch)
         else:
             with scratch.open("w", encoding="utf-8", newline="\n") as file:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from avatar.motion.clip import Motion
-from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, rotate, unit
+from avatar.skeleton import JOINT_NAMES, both, rotate, unit
 
 #: For each up axis, the rotation from the file's coordinates to ours.
 UP_AXES = {
@@ -25,6 +25,13 @@ _FLESH = {"pelvis": 0.09, "hip": 0.08, "spine": 0.08, "knee": 0.05, "ankle": 0.0
 _FLESH |= {"collar": 0.05, "head": 0.07, "shoulder": 0.05, "elbow": 0.04, "wrist": 0.03, "hand": 0.02}
 #: How far the skin is from each joint, in metres.
 JOINT_RADII = np.array([_FLESH[name.rpartition("_")[2].rstrip("123")] for name in JOINT_NAMES])
+
+
+def up_axis(text: str) -> str:
+    """The key of `UP_AXES` for a user's "z", "+Z" and the like."""
+    if (name := text.upper().rjust(2, "+")) not in UP_AXES:
+        raise ValueError(f"up must be one of {', '.join(UP_AXES)}, not {text!r}")
+    return name
 
 
 def find_unit(leg_length: float, stated: float | None) -> tuple[float, bool]:
@@ -63,7 +70,7 @@ def _near(heights: np.ndarray, centre: float, width: float) -> np.ndarray:
 
 def sole_points(rest_joints: np.ndarray, positions: np.ndarray, rotations: np.ndarray) -> np.ndarray:
     """The heel and the ball of the left and the right sole, (T, 2, 2, 3), from a Motion's kinematics."""
-    ankles, balls = ([JOINT_INDEX[f"{side}_{joint}"] for side in ("left", "right")] for joint in ("ankle", "foot"))
+    ankles, balls = both("ankle"), both("foot")
     rest = np.stack([rest_joints[ankles] - (0, 0, 0.04), rest_joints[balls]], axis=1) * (1, 0, 1)
     return positions[:, ankles, None] + rotate(rotations[:, ankles, None], rest - rest_joints[ankles, None])
 

@@ -10,6 +10,8 @@ SURFACE_SIZE = 64
 SHAPE_SIZE = SKELETON_SIZE + SURFACE_SIZE
 POSE_CODE_SIZE = 32
 MODEL_CARD = "model_card.json"
+#: The fit inside a personal avatar's folder: the body that the folder stands for.
+PERSONAL_FIT = "fit.json"
 
 _FRAME = "SMPL's 24 joints, Y up, facing +Z, left at +X, metres"
 #: Each file's inputs and outputs, by the file's stem. The same text is in its metadata.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from avatar.files import check_output
 from avatar.motion import Motion
 from avatar.runtime.character import Character
 from avatar.runtime.glb import INDEX_DATA, VERTEX_DATA, Glb
@@ -32,11 +33,8 @@ def write_animation(skin: Skin, motion: Motion, path: str | os.PathLike[str]) ->
     The pelvis follows `motion.translations` as they are; `skin.retarget` adapts them to the skin's legs. A `Character`
     is written as a copy of its own file, in its own unit, with the motion as the first of its animations.
     """
-    if Path(path).suffix.lower() != ".glb":
-        raise ValueError(f"{path}: an animation is written as .glb")
+    check_output(Path(path), (".glb",), [skin.path] if isinstance(skin, Character) else [])
     if isinstance(skin, Character):
-        if Path(path).exists() and skin.path.exists() and skin.path.samefile(path):
-            raise ValueError(f"{path} is the character's own file, and will not be overwritten")
         glb = copy.deepcopy(skin.scene.glb)
         tracks = list(_character_tracks(skin, motion, glb.document["nodes"]))
     else:

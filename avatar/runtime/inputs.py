@@ -1,7 +1,11 @@
 """Checking the arrays that users hand to the avatar."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import ArrayLike
+
+from avatar.files import reading
 
 #: Far beyond any real coordinate, code or angle, and far below where squaring one overflows float32.
 LIMIT = 1e9
@@ -30,3 +34,10 @@ def checked(name: str, values: ArrayLike | None, *shape: int | str) -> np.ndarra
             f"are not; the first is {array[tuple(bad[0])]} at {bad[0].tolist()}"
         )
     return array
+
+
+def read_array(path: Path, *shape: int) -> np.ndarray:
+    """The finite numbers in a .npy file, which must have `shape` if one is given."""
+    with path.open("rb") as file, reading(path, "a .npy file of numbers"):
+        array = np.lib.format.read_array(file, allow_pickle=False)
+    return checked(str(path), array, *(shape or array.shape))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from avatar.cores import usable_cores
 from avatar.files import EXPORTED
 from avatar.runtime.contract import POSE_CODE_SIZE, SHAPE_SIZE, SKELETON_SIZE, SURFACE_SIZE
 from avatar.runtime.inputs import checked
@@ -43,9 +44,7 @@ class Avatar:
         if threads is not None and threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
         self.path = path if path.suffix == ".onnx" or path.is_file() else path / "sdf.onnx"
-        self.threads = threads or (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        )
+        self.threads = threads or usable_cores()
         self._sessions = {"sdf": open_session(self.path, "sdf")}
 
     def __repr__(self) -> str:

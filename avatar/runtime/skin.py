@@ -10,13 +10,12 @@ from scipy import sparse
 from avatar.motion import Motion
 from avatar.runtime.inputs import checked
 from avatar.runtime.meshing import adjacency
-from avatar.skeleton import JOINT_INDEX, NUM_JOINTS, axis_angle_to_matrix, forward_kinematics, rotate, unit
+from avatar.skeleton import NUM_JOINTS, axis_angle_to_matrix, both, forward_kinematics, rotate, unit
 
 _BLEND = 0.022  # metres: the standard deviation of the blur that turns part labels into weights
-_HIPS = [JOINT_INDEX["left_hip"], JOINT_INDEX["right_hip"]]
 #: The pose in which a skin is meshed. In the T-pose many bodies' thighs are fused, and shoulders are far from usual.
 A_POSE = np.zeros((NUM_JOINTS, 3))
-A_POSE[[*_HIPS, JOINT_INDEX["left_shoulder"], JOINT_INDEX["right_shoulder"]], 2] = 0.2, -0.2, -0.8, 0.8
+A_POSE[[*both("hip"), *both("shoulder")], 2] = 0.2, -0.2, -0.8, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,7 @@ class Skin:
     def retarget(self, motion: Motion) -> Motion:
         """`motion` on this skeleton. Its path is scaled by leg length, so the feet meet the floor and do not slide."""
         rest = self.joints - [0, self.vertices[:, 1].min(), 0]
-        own, theirs = rest[_HIPS].mean(axis=0), motion.rest_joints[_HIPS].mean(axis=0)
+        own, theirs = rest[both("hip")].mean(axis=0), motion.rest_joints[both("hip")].mean(axis=0)
         pelvis = axis_angle_to_matrix(motion.poses[:, 0])
         hips = (motion.translations + rotate(pelvis, theirs - motion.rest_joints[0])) * (own[1] / theirs[1])
         return replace(motion, translations=hips - rotate(pelvis, own - rest[0]), rest_joints=rest)

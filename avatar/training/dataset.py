@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from avatar.files import atomic_path, reading
+from avatar.motion.formats import motion_files
 from avatar.training.bodies import Bodies, BodySpace, fit_body_space
-from avatar.training.poses import distinct_poses, find_clips, split_clips
+from avatar.training.poses import distinct_poses, split_clips
 
 FORMAT_VERSION = 1
 TEST_BODIES = 100
@@ -48,7 +49,8 @@ def _clips(source: Source) -> tuple[list[Path], list[Path]]:
         from avatar.motion.library import clip_paths
 
         return split_clips([path for folder in ("skills", "poses") for path in sorted(clip_paths(folder).values())])
-    return split_clips(find_clips(list(source.motions)), by_subject=source.smpl is not None)
+    clips = [clip for folder in source.motions for clip in motion_files(folder)]
+    return split_clips(clips, by_subject=source.smpl is not None)
 
 
 def withheld_set(source: Source) -> tuple[Bodies, np.ndarray]:

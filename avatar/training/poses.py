@@ -8,26 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from avatar.motion import read_motion
-from avatar.motion.formats import SUFFIXES
 
 #: A frame is kept each time the joints have turned this far in all, in radians, so held poses count once.
 _STRIDE = 0.6
-#: Files in AMASS's folders that hold a subject's shape and no motion.
-_NOT_MOTIONS = ("shape.npz", "_stagei.npz")
-
-
-def find_clips(folders: list[Path]) -> list[Path]:
-    """Every motion file under `folders`."""
-    clips = []
-    for folder in folders:
-        found = [path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES]
-        found = [path for path in found if not path.name.endswith(_NOT_MOTIONS) and not path.name.startswith(".")]
-        # Text files are motions only if they are DeepMimic's JSON; AMASS keeps its licence beside the sequences.
-        found = [path for path in found if path.suffix not in (".txt", ".json") or b'"Frames"' in path.read_bytes()]
-        if not found:
-            raise ValueError(f"{folder} holds no motion files ({', '.join(SUFFIXES)})")
-        clips += sorted(found)
-    return clips
 
 
 def _lot(path: str | os.PathLike[str]) -> int:

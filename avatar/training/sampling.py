@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from avatar.networks.kinematics import Kinematics, rotation_matrices
-from avatar.skeleton import MIRROR, NUM_JOINTS
+from avatar.skeleton import NUM_JOINTS, mirror_pose
 from avatar.training.bodies import BodySpace
 from avatar.training.exact import neighbourly_order
 
@@ -63,7 +63,7 @@ class Sampler(nn.Module):
         rng = np.random.default_rng(0)
         arrays = vars(space) | {
             "faces": faces,
-            "poses": np.concatenate([poses, poses[:, MIRROR] * (1, -1, -1)]),
+            "poses": np.concatenate([poses, mirror_pose(poses)]),
             "limbs": np.array(_LIMBS),
             "face_weights": (face_weights / face_weights.sum(axis=1, keepdims=True)).T,
             "cumulative_shares": shares.cumsum() / shares.sum(),
@@ -83,9 +83,8 @@ class Sampler(nn.Module):
         """Rest joints and surface codes: training bodies, shifted towards others, some with another's surface."""
         own, first, second, other = self._rows(self.joints, 4, count)
         joints = self.joints[own] + 0.4 * self._uniform(count, 1, 1) * (self.joints[first] - self.joints[second])
-        codes = self.codes[own.where(self._uniform(count) < 0.75, other)] * (
-            1.4 * self._uniform(count, 1)
-        ).sqrt().clamp(max=1)
+        codes = self.codes[own.where(self._uniform(count) < 0.75, other)]
+        codes = codes * (1.4 * self._uniform(count, 1)).sqrt().clamp(max=1)
         return joints, codes + 0.7 * self._uniform(count, 1) * torch.randn_like(codes)
 
     def mixed_poses(self, count: int) -> Tensor:
@@ -139,9 +138,8 @@ class Sampler(nn.Module):
         local = (bodies.vertices[:, self.part_vertices] - bodies.joints[:, :, None]) @ bodies.rotations
         low, high = local.aminmax(dim=2, keepdim=True)
         spread = (self._uniform(len(local), NUM_JOINTS, count, 3) - 0.5) * enlargement
-        return (((low + high) / 2 + spread * (high - low)) @ bodies.rotations.mT + bodies.joints[:, :, None]).flatten(
-            1, 2
-        )
+        points = ((low + high) / 2 + spread * (high - low)) @ bodies.rotations.mT + bodies.joints[:, :, None]
+        return points.flatten(1, 2)
 
     def far_away(self, bodies: Posed, count: int) -> Tensor:
         """(B, count, 3) points up to 1.2 m from the body, mostly within 30 cm."""

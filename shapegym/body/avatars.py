@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 import avatar
 from avatar.runtime.contract import SHAPE_SIZE
-from avatar.runtime.inputs import checked
+from avatar.runtime.inputs import checked, read_array
 from shapegym.body import geometry
 from shapegym.body.physique import measure_links
 from shapegym.body.shape import BodyShape, Physique
@@ -47,10 +47,12 @@ def avatar_of(shape: BodyShape) -> tuple["Avatar", np.ndarray]:
 
 def read_avatar(path: str | os.PathLike[str]) -> BodyShape:
     """The body of a saved fit (.json), a personal avatar's folder, or 96 shape numbers (.npy)."""
-    from avatar.cli.body import BodyOptions
+    from avatar.fitting.result import load_person
 
-    path = Path(path)
-    return from_avatar(*(BodyOptions(shape=path) if path.suffix.lower() == ".npy" else BodyOptions(fit=path)).build())
+    if Path(path).suffix.lower() == ".npy":
+        return from_avatar(shipped_avatar(), read_array(Path(path), SHAPE_SIZE))
+    model, fit = load_person(path)
+    return from_avatar(model, fit.shape)
 
 
 @lru_cache(maxsize=1024)

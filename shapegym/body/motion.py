@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from avatar.motion import Motion
-from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, MIRROR, axis_angle_to_matrix, local_pose, rotate
+from avatar.skeleton import JOINT_NAMES, MIRROR, axis_angle_to_matrix, both, local_pose, rotate
 from shapegym.body import geometry
-from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS, SIDES
+from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS
 from shapegym.body.avatars import avatar_of
 from shapegym.body.model import build_body
 from shapegym.body.physique import PARTS
@@ -26,18 +26,14 @@ def _carrier(joint: str) -> int:
     return LINKS.index(link if link in LINKS else f"{joint.partition('_')[0]}_{link}")
 
 
-def _both(joint: str) -> list[int]:
-    return [JOINT_INDEX[f"{side}_{joint}"] for side in SIDES]
-
-
 #: (24,) the link that each of the avatar's joints turns with.
 _CARRIERS = np.array([_carrier(joint) for joint in JOINT_NAMES])
 #: (24, 3, 3) from the T-pose to the body's zero pose, in which the arms hang.
 _LOWERED = np.tile(np.eye(3), (len(JOINT_NAMES), 1, 1))
-_LOWERED[[_both(joint) for joint in ("shoulder", "elbow", "wrist", "hand")]] = axis_angle_to_matrix(
+_LOWERED[[both(joint) for joint in ("shoulder", "elbow", "wrist", "hand")]] = axis_angle_to_matrix(
     [[0, 0, -np.pi / 2], [0, 0, np.pi / 2]]
 )
-_TOES, _HANDS = _both("foot"), _both("hand")
+_TOES, _HANDS = both("foot"), both("hand")
 
 
 @lru_cache(maxsize=256)
@@ -93,7 +89,7 @@ def body_pose(shape: BodyShape, qpos: ArrayLike) -> tuple[np.ndarray, np.ndarray
     heights, turns = heights[..., _CARRIERS], turns[..., _CARRIERS, :, :][..., TO_AVATAR, :][..., TO_AVATAR]
     pose = local_pose(turns @ _LOWERED)
     pose[..., _HANDS, 2] = np.interp(heights[..., _HANDS] / shape.arms, (0.05, 0.2), (_FIST, _RELAXED)) * (-1, 1)
-    feet, balls = turns[..., _TOES, :, :], rest[_TOES] - rest[_both("ankle")]
+    feet, balls = turns[..., _TOES, :, :], rest[_TOES] - rest[both("ankle")]
     thickness = geometry.ANKLE_HEIGHT * shape.legs + balls[:, 1]
     room = (heights[..., _TOES] + rotate(feet, balls)[..., 1] - thickness) / (0.4 * balls[:, 2])
     pose[..., _TOES, 0] = (np.arcsin(feet[..., 1, 2].clip(-1, 1)) + np.arcsin(room.clip(0, 1))).clip(-_TOES_BEND, 0)

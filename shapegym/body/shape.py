@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from avatar.runtime.contract import PERSONAL_FIT
+
 if TYPE_CHECKING:
     from avatar.runtime.model import Avatar
     from shapegym.body.geometry import Link
@@ -133,7 +135,7 @@ def parse_shapes(words: Iterable[str]) -> tuple[BodyShape, ...]:
         try:
             legs, arms = map(float, word.split(","))
         except ValueError:
-            if Path(word).is_file() or Path(word, "fit.json").is_file():
+            if Path(word).is_file() or Path(word, PERSONAL_FIT).is_file():
                 from shapegym.body.avatars import read_avatar
 
                 shapes.append(read_avatar(word))

@@ -12,16 +12,15 @@ from avatar.runtime.contract import SKELETON_SIZE, SURFACE_SIZE
 from avatar.runtime.encoding import least_squares
 from avatar.runtime.model import Avatar
 from avatar.runtime.skin import Skin
-from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, rotate, unit
+from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, both, rotate, unit
 from shapegym.body import geometry
-from shapegym.body.anatomy import SIDES
 from shapegym.body.avatars import avatar_of, shipped_avatar
 from shapegym.body.motion import body_joints, foot_scale
+from shapegym.body.retarget.signals import ramp
 from shapegym.body.shape import BodyShape
 
 #: Metres between a skin's vertices: enough for a whole body on a screen, and for a file that will be seen close up.
 DRAWN, FINE = 0.01, 0.006
-_HIPS = [JOINT_INDEX[f"{side}_hip"] for side in SIDES]
 _LEAN_TRUNK, _LEAN_LIMBS = 0.93, 0.86  # the base body's girths over the average avatar's
 _NUDGE = 1e-4
 _MATCHED = (
@@ -88,16 +87,11 @@ def _grown(points: np.ndarray, skin: Skin, shape: BodyShape) -> np.ndarray:
     girths = {"breastbone": trunk, "shoulder": (arms + trunk) / 2, "biceps": arms, "elbow": arms, "wrist": arms}
     outwards = chain(folded, 0, girths | {"fingers": arms})
     width, height, _ = old["shoulder"]
-    share = _ease(folded[..., :1] / width, 0.3, 1.1) * _ease(folded[..., 1:2] - height, -0.24, -0.06)
-    share = np.maximum(share, _ease(folded[..., :1] - width, 0.02, 0.1) * _ease(folded[..., 1:2] - height, -0.2, -0.1))
+    share = ramp(folded[..., :1] / width, 0.3, 1.1) * ramp(folded[..., 1:2] - height, -0.24, -0.06)
+    share = np.maximum(share, ramp(folded[..., :1] - width, 0.02, 0.1) * ramp(folded[..., 1:2] - height, -0.2, -0.1))
     warped = upright + share * (outwards - upright)
     warped[..., 0] *= np.where(points[..., 0] < 0, -1, 1)
     return warped
-
-
-def _ease(values: np.ndarray, start: float, end: float) -> np.ndarray:
-    share = ((values - start) / (end - start)).clip(0, 1)
-    return share**2 * (3 - 2 * share)
 
 
 def character_shape(character: Character) -> BodyShape:
@@ -121,7 +115,7 @@ def character_shape(character: Character) -> BodyShape:
 @lru_cache(maxsize=64)
 def character_skin(character: Character, shape: BodyShape) -> Painted:
     """A rigged character with its own proportions and colours, at the size that puts its hips at the body's."""
-    hips = character.joints[_HIPS].mean(axis=0)
+    hips = character.joints[both("hip")].mean(axis=0)
     scale = geometry.hip_height(shape) / (hips[1] - character.vertices[:, 1].min())
     vertices, joints = ((character.vertices - hips) * scale).astype(np.float32), (character.joints - hips) * scale
     joints[0] = 0

@@ -1,10 +1,10 @@
 """Arguments that several commands share."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 
-from avatar.files import check_writable
-from avatar.runtime.contract import MODEL_CARD
+from avatar.runtime.contract import MODEL_CARD, PERSONAL_FIT
 
 
 def run_parser(prog: str) -> argparse.ArgumentParser:
@@ -16,9 +16,6 @@ def run_parser(prog: str) -> argparse.ArgumentParser:
     return parser
 
 
-def refuse_overwriting(source: Path, output: Path) -> None:
-    """`source` is a file, or a personal avatar's folder."""
-    check_writable(output)
-    inputs = [source / name for name in ("fit.json", MODEL_CARD)] if source.is_dir() else [source]
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise ValueError(f"{output} is this command's input; write somewhere else")
+def body_files(words: Iterable[str | Path]) -> list[Path]:
+    """The files that `words` for bodies may name, a personal avatar's included, for `check_output`."""
+    return [Path(word, name) for word in words for name in ("", PERSONAL_FIT, MODEL_CARD)]

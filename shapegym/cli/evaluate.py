@@ -7,12 +7,13 @@ from typing import Literal
 
 import tyro
 
+from avatar.files import check_output
 from shapegym.body.avatars import read_avatar
 from shapegym.body.shape import parse_shapes
-from shapegym.cli.arguments import refuse_overwriting
+from shapegym.cli.arguments import body_files
 from shapegym.envs.policy import load_policy
 from shapegym.evaluation.benchmark import evaluate
-from shapegym.evaluation.report import check_suffix
+from shapegym.evaluation.report import SUFFIXES
 from shapegym.sim.simulators import Simulator
 
 
@@ -48,9 +49,7 @@ def main(args: Sequence[str], prog: str) -> None:
     command = tyro.cli(Evaluate, args=args, prog=prog)
     policy = load_policy(command.policy)
     for path in command.output:
-        check_suffix(path)
-        for given in (policy.path, *command.avatar, *map(Path, command.shapes)):
-            refuse_overwriting(given, path)
+        check_output(path, SUFFIXES, [policy.path, *body_files([*command.avatar, *command.shapes])])
     people = tuple(map(read_avatar, command.avatar))
     report = evaluate(
         policy,

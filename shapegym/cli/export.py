@@ -3,17 +3,15 @@
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Literal
 
 import tyro
 
-from avatar.files import atomic_path, write_text
+from avatar.files import atomic_path, check_output, write_text
 from shapegym.body.export import write_mjcf
 from shapegym.body.isaac import isaac_mjcf
 from shapegym.body.shape import parse_shapes
-from shapegym.cli.arguments import refuse_overwriting
 from shapegym.envs.policy import load_policy
 from shapegym.policies.skills import DECODER_FILE
 
@@ -42,8 +40,8 @@ def main(args: Sequence[str], prog: str) -> None:
         copies = {output: policy.path}
         if policy.skills:
             copies[output.with_suffix(".decoder.onnx")] = policy.skills.folder / DECODER_FILE
-        for target, source in product(copies, copies.values()):
-            refuse_overwriting(source, target)
+        for target in copies:
+            check_output(target, (".onnx",), copies.values())
         for target, source in copies.items():
             with atomic_path(target) as scratch:
                 shutil.copyfile(source, scratch)

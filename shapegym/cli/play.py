@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 import avatar
+from avatar.files import check_output
 from avatar.motion.formats import SUFFIXES as MOTION_SUFFIXES
+from avatar.motion.samples import sample_motions
 from shapegym.body.avatars import read_avatar
 from shapegym.body.shape import BodyShape, parse_shapes
-from shapegym.cli.arguments import refuse_overwriting
 from shapegym.envs.policy import Policy, load_policy
-from shapegym.playback.show import ANIMATIONS, Framing, Scene, check_suffix, save, show_window
+from shapegym.envs.registry import BUILT_IN
+from shapegym.playback.show import ANIMATIONS, SUFFIXES, Framing, Scene, save, show_window
 from shapegym.playback.take import Take, perform, record
 from shapegym.sim.opengl import has_screen
 from shapegym.sim.scene import MOST_FIGURES
@@ -105,13 +107,14 @@ def play(command: Play) -> None:
     if command.episodes is not None and command.episodes < 1:
         raise ValueError(f"episodes must be at least 1, not {command.episodes}")
     source = Path(command.source)
-    policy = None if source.suffix.lower() in MOTION_SUFFIXES and not source.is_dir() else load_policy(command.source)
+    sample = command.source in sample_motions() and command.source not in BUILT_IN
+    is_motion = (sample or source.suffix.lower() in MOTION_SUFFIXES) and not source.is_dir()
+    policy = None if is_motion else load_policy(command.source)
     if policy and command.skills:
         raise ValueError("--skills is for motion files; a policy names its own skills")
-    suffix = command.output and check_suffix(command.output)
-    for given in (policy.path if policy else source, command.avatar, command.character, *map(Path, command.shapes)):
-        if command.output and given:
-            refuse_overwriting(given, command.output)
+    suffix = command.output and command.output.suffix.lower()
+    if command.output:
+        check_output(command.output, SUFFIXES, [source, command.character])
     character = _character(command)
     shapes = _shapes(command, character)
     if command.web:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import tyro
 
+from avatar.cores import usable_cores
 from avatar.extras import require_extra
 from shapegym.cli import figures
 from shapegym.cli.arguments import run_parser
@@ -31,7 +32,7 @@ class Train:
     minutes: float = float("inf")
     """Stop after this long, even if samples are left."""
     checkpoint_seconds: float = 60.0
-    workers: int = max(1, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1)
+    workers: int = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1)
     """Processes that simulate, beside the one that learns."""
     device: str = "cpu"
     """Where the networks learn: cpu or cuda."""

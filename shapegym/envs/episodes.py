@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -14,6 +14,7 @@ from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINTS, STANDING_POS
 from shapegym.body.model import Sizes, build_body
 from shapegym.body.shape import BodyShape, Shapes
 from shapegym.envs.shapes import Continuous, Ranges, Weights, shape_distribution
+from shapegym.envs.transition import Transition
 from shapegym.policies.skills import HOLD, Skills
 from shapegym.sim.cpu import ALL, Rows, Work
 from shapegym.sim.simulators import Engine
@@ -23,31 +24,6 @@ from shapegym.tasks.task import Random, Task, standing_start
 
 OBSERVATION_LIMIT = 1000.0
 _GRAVITY = 9.81
-
-
-@dataclass(frozen=True)
-class Transition:
-    """The outcome of one step of n episodes. Arrays are (n,) unless stated."""
-
-    observation: np.ndarray  # (n, size) float32
-    reward: np.ndarray
-    reward_terms: np.ndarray  # (n, terms) before weighting, in the order of `Episodes.reward_weights`
-    terminated: np.ndarray  # fell or diverged
-    truncated: np.ndarray  # ran out of time
-    success: np.ndarray
-    diverged: np.ndarray
-
-    def extend(self, within: Rows, later: "Transition") -> None:
-        """Take in a further step of some of the episodes: rewards add up, and the rest is the latest."""
-        for name, array in vars(self).items():
-            array[within] = getattr(later, name) + array[within] if name.startswith("reward") else getattr(later, name)
-
-    def spread(self, mask: np.ndarray) -> "Transition":
-        """The same outcome in the places where `mask` is true, with zeros between."""
-        arrays = [np.zeros((len(mask), *array.shape[1:]), array.dtype) for array in vars(self).values()]
-        for wide, narrow in zip(arrays, vars(self).values(), strict=True):
-            wide[mask] = narrow
-        return Transition(*arrays)
 
 
 class Episodes:

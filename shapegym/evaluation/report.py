@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from avatar.files import atomic_path
+from avatar.files import atomic_path, check_output
 from shapegym.body.shape import BodyShape
 from shapegym.evaluation.captured import captured_walking_jerk
 from shapegym.evaluation.quality import mean_of_measured
@@ -195,7 +195,8 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything (.json), the rows (.csv), or heat maps (.png, .pdf or .svg)."""
-        suffix = check_suffix(path)
+        check_output(Path(path), SUFFIXES)
+        suffix = Path(path).suffix.lower()
         with atomic_path(path) as scratch:
             if suffix == ".json":
                 scratch.write_text(json.dumps(self.to_dict(), allow_nan=False) + "\n", encoding="utf-8")
@@ -208,13 +209,6 @@ class Report:
                 from shapegym.evaluation.heat_map import report_figure
 
                 report_figure(self).savefig(scratch, dpi=120)
-
-
-def check_suffix(path: str | os.PathLike[str]) -> str:
-    suffix = Path(path).suffix.lower()
-    if suffix not in SUFFIXES:
-        raise ValueError(f"A report is saved as {', '.join(SUFFIXES)}, not as {Path(path).name}")
-    return suffix
 
 
 def _plain(values: np.ndarray | float) -> Any:

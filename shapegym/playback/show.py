@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from tqdm import tqdm
 
-from avatar.files import atomic_path
+from avatar.files import atomic_path, check_output
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.playback.take import Take, frame_range, side_by_side
 from shapegym.playback.video import ENCODINGS, write_video
@@ -67,19 +67,10 @@ def show_window(scenes: Iterable[Scene], framing: Framing) -> None:
         display.close()
 
 
-def check_suffix(path: str | os.PathLike[str]) -> str:
-    suffix = Path(path).suffix.lower()
-    if suffix not in SUFFIXES:
-        raise ValueError(
-            "The output must be a video (.mp4, .gif), a film strip (.png) or an animation (.glb, .bvh, .npz),"
-            f" not {Path(path).name}"
-        )
-    return suffix
-
-
 def save(scenes: Sequence[Scene], path: str | os.PathLike[str], framing: Framing) -> None:
     """Write a video of the scenes in turn (.mp4, .gif), a film strip with a row a take (.png), or one take's file."""
-    suffix = check_suffix(path)
+    check_output(Path(path), SUFFIXES)
+    suffix = Path(path).suffix.lower()
     if suffix in ANIMATIONS:
         takes = [take for scene in scenes for take in scene]
         if len(takes) != 1:

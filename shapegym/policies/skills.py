@@ -60,6 +60,8 @@ class Skills:
     def encode(self, state: State, reference: Reference, frames: np.ndarray) -> np.ndarray:
         """The latents (N, size) that take bodies in `state` along `reference`, from `frames` (N,) on."""
         self._encoder = self._encoder or Network(self.folder / ENCODER_FILE, "skill encoder")
+        if self._encoder.contract.get("fingerprint") != self.fingerprint:
+            raise ValueError(f"The encoder in {self.folder} was not trained with the decoder that was loaded from it")
         return self._encoder.run(observation=_seen_by(self._encoder, follower_blocks(state, reference, frames)))
 
 

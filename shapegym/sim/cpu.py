@@ -1,6 +1,5 @@
 """Simulations on MuJoCo's thread pool, each with a body of its own."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
+from avatar.cores import usable_cores
 from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS
 from shapegym.body.model import Body, Sizes
 from shapegym.sim.state import State
@@ -45,11 +45,10 @@ class Simulations:
             raise ValueError(f"threads must be at least 1, not {threads}")
         _keep_warnings_out_of_files()
         count = len(bodies)
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.threads = threads
         self._substeps = round(1 / (CONTROL_HZ * bodies[0].model.opt.timestep))
         self.bodies = list(bodies)
-        self.batch = Batch(bodies[0].model, count, min(count, threads or cores), count <= _MOST_PERSISTENT)
+        self.batch = Batch(bodies[0].model, count, min(count, threads or usable_cores()), count <= _MOST_PERSISTENT)
         self.batch.set_models([body.model for body in bodies])
         self.sizes = np.array([body.sizes for body in bodies])
         self.previous_target = np.zeros((count, len(JOINTS)))

@@ -7,6 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from avatar.skeleton import quaternion_to_matrix
 from shapegym.body.anatomy import SIDES
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
@@ -30,12 +31,6 @@ class Mannequin:
     height: float  # to the top of the head, standing
 
 
-def _matrix(quaternion: np.ndarray) -> np.ndarray:
-    matrix = np.empty(9)
-    mujoco.mju_quat2Mat(matrix, quaternion)
-    return matrix.reshape(3, 3)
-
-
 @lru_cache(maxsize=256)
 def mannequin(shape: BodyShape) -> Mannequin:
     body = build_body(shape)
@@ -49,13 +44,13 @@ def mannequin(shape: BodyShape) -> Mannequin:
         quaternion = np.empty(4)
         mujoco.mju_quatZ2Vec(quaternion, end - start)
         size = (radius, np.linalg.norm(end - start) / 2, 0.0)
-        add(link, _CAPSULE, paint, size, (start + end) / 2, _matrix(quaternion))
+        add(link, _CAPSULE, paint, size, (start + end) / 2, quaternion_to_matrix(quaternion))
 
     for geom in map(model.geom, range(1, model.ngeom)):
         link = model.body(geom.bodyid[0]).name
         if geom.type == _CAPSULE:
             paint = SHELL if link.endswith(("forearm", "shin")) else JOINT if geom.name == "torso" else SUIT
-            add(link, _CAPSULE, paint, geom.size, geom.pos, _matrix(geom.quat))
+            add(link, _CAPSULE, paint, geom.size, geom.pos, quaternion_to_matrix(geom.quat))
 
     head, chest, neck = model.geom("head"), model.geom("torso1"), model.body("head").pos
     radius = head.size[0]

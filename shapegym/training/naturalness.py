@@ -25,7 +25,6 @@ class NaturalVecEnv(ShapeVecEnv):
         self._cost = np.zeros(episodes.count)
         self._captured = captured_walking_jerk(BodyShape())
         self._skating = Skating(episodes.sim)
-        self.watch = self._measure
 
     def reset(self) -> np.ndarray:
         observation = super().reset()
@@ -40,19 +39,20 @@ class NaturalVecEnv(ShapeVecEnv):
         state = self.episodes.sim.state()
         first, second, third = self._history[:, rows]
         now = state.link_position[rows].astype(np.float32)
-        relative = jerk(first, second, third, now) / (self._captured * state.body.legs[rows])
+        legs = state.body.legs[rows]
+        relative = jerk(first, second, third, now) / (self._captured * legs)
         self._history[:, rows] = second, third, now
-        if not self.strength:
-            return
         # Logarithms, so that exploration noise does not make falling early worth while.
         self._cost[rows] += self._recipe.smoothness * np.log1p(relative)
         self._cost[rows] += self._recipe.grip * np.nansum(np.log1p(self._skating(rows) / _SLIP), axis=1)
-        legs = state.body.legs[rows]
         stroll = (_STROLL * np.minimum(legs, np.sqrt(legs))).clip(max=self._recipe.top_speed)
         hurry = state.norm(state.com_velocity[rows]) / stroll - 1
         self._cost[rows] += self._recipe.calm * hurry.clip(0.0, 0.6)
 
     def step_wait(self) -> VecEnvStepReturn:
+        if self.strength and self.watch is None:  # measuring is put off until it counts
+            self._begin(np.arange(self.num_envs))
+            self.watch = self._measure
         self._cost[:] = 0.0
         observation, reward, done, infos = super().step_wait()
         self._begin(np.flatnonzero(done))

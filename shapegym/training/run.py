@@ -81,6 +81,7 @@ class _Run(BaseCallback):
         # Episodes that all began together would show each update only one phase of the task.
         episodes = self._episodes
         episodes.clock[:] = np.random.default_rng(self.model.recipe.seed).integers(episodes.length, size=episodes.count)
+        self._staggered = np.ones(episodes.count, dtype=bool)
 
     def _on_rollout_start(self) -> None:
         model = self.model
@@ -97,6 +98,9 @@ class _Run(BaseCallback):
     def _on_step(self) -> bool:
         for row in np.flatnonzero(self.locals["dones"]):
             info = self.locals["infos"][row]
+            if self._staggered[row]:  # it had too little time to succeed in
+                self._staggered[row] = False
+                continue
             self._curriculum.record(info["shape"], info["is_success"], info["reward_terms"].get("goal", 0) > 0)
             self._ended.append(info)
         return time.monotonic() < self._deadline

@@ -10,9 +10,9 @@ from avatar.motion.clip import blocks
 from avatar.motion.placement import JOINT_RADII, LEG_LENGTH, sole_points
 from avatar.skeleton import JOINT_INDEX, unit
 from shapegym.body.anatomy import SIDES
+from shapegym.body.physique import FROM_AVATAR
 from shapegym.body.retarget.signals import blur, fill, ramp, smooth, velocity
 
-_ORDER = [2, 0, 1]  # Our forward, left and up are the avatar's Z, X and Y.
 _TURNED = ("pelvis", "spine3", "head", *(f"{side}_{joint}" for joint in ("shoulder", "hip", "ankle") for side in SIDES))
 _SMOOTHING_SECONDS = 0.028
 #: For each part that can bear weight: its joints, and the height up to which it is taken to rest on the floor.
@@ -77,9 +77,9 @@ def _sample(motion: Motion, fps: float) -> tuple[np.ndarray, np.ndarray]:
         positions, rotations = dense.kinematics(slice(start, block.stop + margin))
         soles = sole_points(dense.rest_joints, positions, rotations).reshape(-1, 4, 3)
         points = np.concatenate([positions, soles], axis=1) * (2 * LEG_LENGTH / bones.sum())
-        rows = np.concatenate([points, rotations[:, turned][:, :, _ORDER].reshape(len(points), -1, 3)], axis=1)
+        rows = np.concatenate([points, rotations[:, turned][:, :, FROM_AVATAR].reshape(len(points), -1, 3)], axis=1)
         first = block.start + -block.start % every
-        parts.append(smooth(rows[..., _ORDER], sigma)[first - start : block.stop - start : every].copy())
+        parts.append(smooth(rows[..., FROM_AVATAR], sigma)[first - start : block.stop - start : every].copy())
     rows = np.concatenate(parts)
     x, y, _ = np.moveaxis(rows[:, 28:].reshape(len(rows), -1, 3, 3), -1, 0)
     x, z = unit(x), unit(np.cross(x, y))

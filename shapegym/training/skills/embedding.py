@@ -36,13 +36,13 @@ class LatentNetwork(nn.Module):
         self.normalizer = Normalizer(self._width, mirror.of_layout(sensed))
         inputs = mirror.of_layout(sensed | {"latent": recipe.latent_size})
         self.network = perceptron(len(inputs.order), hidden, len(output.order), mirrors=(inputs, output), gain=gain)
-        self.correction = None
-        if recipe.method == "shape-aware":
+        self.frozen, self.correction = recipe.method == "shape-aware", None
+        if self.frozen:
             self.requires_grad_(False)
             self.correction = Correction(output)
 
     def standardize_by(self, observation: Tensor) -> None:
-        if self.correction is None:
+        if not self.frozen:
             self.normalizer.update(observation)
 
     def uncorrected(self, observation: Tensor, latent: Tensor) -> Tensor:

@@ -67,9 +67,8 @@ class Playlist:
     def rise_from(self, bodies: np.ndarray, up: np.ndarray) -> np.ndarray:
         """First frames of get-ups that start lying as `up` (n, 3), the world's up in the pelvis's frame, says."""
         options = self.first[bodies[:, None] * self._each + np.flatnonzero(self.kind[: self._each] == RISE)]
-        score = np.vecdot(self.reference.rotation[options, 2], up[:, None]) + self._random.uniform(
-            0, 0.4, options.shape
-        )
+        score = np.vecdot(self.reference.rotation[options, 2], up[:, None])
+        score += self._random.uniform(0, 0.4, options.shape)
         score -= 0.8 * self.failure[self.segment[options]]  # each body settles on the ways that work for it
         return options[np.arange(len(bodies)), score.argmax(axis=1)]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from avatar.motion import Motion, read_motion
-from avatar.motion.formats import SUFFIXES
+from avatar.motion.formats import motion_files
 from avatar.motion.library import clip_paths
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.model import Body
@@ -38,7 +38,7 @@ def read_clips(folder: Path | None) -> list[Motion]:
     if folder is None:
         paths = [path for path in clip_paths("skills").values() if path.name not in HELD_OUT]
     else:
-        paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
+        paths = motion_files(folder)
     clips = [read_motion(path).resample(CONTROL_HZ) for path in paths]
     usable = [clip for clip in clips if clip.duration >= _SHORTEST and clip.translations[-1, 1] > _LYING]
     if not usable:
@@ -61,9 +61,10 @@ def repertoire(body: Body, clips: Sequence[Motion], random: np.random.Generator)
         weight = len(qpos) * np.interp(speed, (0.1, 0.5, 1.3, 2.0), (0.35, 1.0, 1.0, 0.5))
         segments.append(Segment(Reference.of(body, qpos), "move", float(weight)))
     if from_front := [rise for rise in rises if faces_floor(rise[0])]:
-        roll, quickest = simulated_roll(body), min(from_front, key=len)
-        rolls = body.shape.legs < _LONGEST_ROLLING_LEGS and faces_floor(roll[-1])
-        rises.append(rolled_into(roll, quickest) if rolls else quickest)  # every body has as many segments
+        rise = min(from_front, key=len)
+        if body.shape.legs < _LONGEST_ROLLING_LEGS and faces_floor((roll := simulated_roll(body))[-1]):
+            rise = rolled_into(roll, rise)
+        rises.append(rise)  # rolled into or not, so that every body has as many segments
     segments += [Segment(Reference.of(body, np.pad(qpos, (_PAUSES, (0, 0)), "edge")), "rise", 1.0) for qpos in rises]
     reaches = (reaching(body, _REACH_SECONDS, random) for _ in range(_REACHES))
     return segments + [Segment(Reference.of(body, qpos), "reach", 1.0) for qpos in reaches]

@@ -17,10 +17,12 @@ from avatar.training import distributed
 from shapegym.policies.skills import DECODER_FILE, skills_folder
 from shapegym.sim.simulators import Engine
 from shapegym.training.checkpoint import CHECKPOINT_FILE, check_folder, load_checkpoint, save_checkpoint
+from shapegym.training.networks import Normalizer
 from shapegym.training.run import select_device
 from shapegym.training.skills.adversarial import AdversarialLearner
 from shapegym.training.skills.collectors import Collectors
 from shapegym.training.skills.distillation import StudentLearner
+from shapegym.training.skills.embedding import LatentNetwork
 from shapegym.training.skills.export import export_embedding
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.repertoire import read_clips
@@ -73,7 +75,8 @@ def train_skills(
     if not tracker.optimizer.state:  # a fresh optimiser takes large first steps
         tracker.rate *= 0.3
     record["recipe"], samples, earlier = asdict(recipe), record["samples"], record["seconds"]
-    seed = (recipe.seed, sum(samples.values()))
+    resumed_at = sum(samples.values())
+    seed = (recipe.seed, resumed_at)
     shapes = recipe.bodies(np.random.default_rng(seed))
     clips = read_clips(None if recipe.clips is None else Path(recipe.clips))
     weights = failure_weights(recipe.failures_of, shapes) if recipe.failures_of else np.ones(len(shapes))
@@ -98,7 +101,8 @@ def train_skills(
         saved = logged = time.monotonic()
         for stage, learner in learners.items():
             total = getattr(recipe, f"{stage}_samples")
-            if samples[stage] >= total or (sum(samples.values()) > seed[1] and not in_time()):  # one rollout at least
+            begun = sum(samples.values()) > resumed_at  # however short the time, there is one rollout
+            if samples[stage] >= total or (begun and not in_time()):
                 continue
             tally, going = Counter[str](), True
             lift = recipe.lift if stage == "tracker" else 0.0
@@ -131,10 +135,11 @@ def latest_state(folder: Path) -> Path:
 
 
 def _statistics(*learners: nn.Module) -> list[Tensor]:
-    """What each process has its own of. Averaging a frozen network's would change it by rounding."""
-    frozen = [part for each in learners for part in each.modules() if getattr(part, "correction", None)]
-    fixed = {id(buffer) for part in frozen for buffer in part.buffers()}
-    return [buffer for each in learners for buffer in each.buffers() if id(buffer) not in fixed]
+    """The rates, prices and normalisers that each process has its own of. Rounding would change a frozen one."""
+    together = nn.ModuleList(learners)
+    frozen = [part.normalizer for part in together.modules() if isinstance(part, LatentNetwork) and part.frozen]
+    live = [part for part in together.modules() if isinstance(part, Normalizer) and part not in frozen]
+    return [buffer for part in (*together.children(), *live) for buffer in part.buffers(recurse=False)]
 
 
 def _most_lift(lift: float, progress: float) -> float:

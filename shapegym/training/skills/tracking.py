@@ -147,9 +147,8 @@ class Tracking:
         self._frame[rows] = frames = playlist.draw(self.dealt[rows], 1, rises=True)[:, 0]
         self.sim.place(rows, self._reference.qpos[frames], self._reference.qvel[frames])
         self._age[rows] = self._grace[rows] = self._residual[rows] = 0
-        self._pull[rows] = self.lift[self.dealt[rows]].clip(max=self.most_lift) * random.uniform(
-            0, 1.5, len(rows)
-        ).clip(max=1)
+        share = random.uniform(0, 1.5, len(rows)).clip(max=1)
+        self._pull[rows] = share * self.lift[self.dealt[rows]].clip(max=self.most_lift)
         fallen = rows[(playlist.kind[playlist.segment[frames]] == RISE) & (random.random(len(rows)) < 0.4)]
         if len(fallen):
             knock_down(self.sim, fallen, random)

@@ -16,7 +16,7 @@ def test_convert_trims_resamples_and_mirrors_but_never_overwrites_its_input(writ
     source, output = write_rig("xsens"), tmp_path / "out.npz"
     main(["motions", "convert", str(source), "-o", str(output), "--start", "0.5", "--fps", "60", "--mirror"])
     np.testing.assert_allclose(read_motion(output).poses, read_motion(source).trim(0.5).resample(60).mirror().poses)
-    with pytest.raises(SystemExit, match="is the input"):
+    with pytest.raises(SystemExit, match="also an input"):
         main(["motions", "convert", str(source), "-o", str(source)])
 
 

@@ -6,11 +6,12 @@ import pytest
 import torch
 import trimesh
 
+from avatar.motion.formats import motion_files
 from avatar.skeleton import MIRROR
 from avatar.training import exact
 from avatar.training.correctives import volume_correctives
 from avatar.training.losses import exact_samples
-from avatar.training.poses import find_clips, split_clips
+from avatar.training.poses import split_clips
 
 
 def test_anny_bodies_are_closed_symmetric_t_posed_people(bodies):
@@ -77,7 +78,7 @@ def test_the_search_is_exact_on_two_overlapping_boxes(device):
 
 
 def test_one_sequence_of_each_subject_is_withheld(amass_folder):
-    training, test = split_clips(find_clips([amass_folder]), by_subject=True)
+    training, test = split_clips(motion_files(amass_folder), by_subject=True)
     assert (len(training), sorted(clip.parent.name for clip in test)) == (4, ["50002", "50004"])
 
 
