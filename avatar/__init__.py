@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from avatar.extras import require_extra
 from avatar.motion import Motion, read_motion, write_motion
 from avatar.skeleton import JOINT_NAMES
 
@@ -66,4 +67,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'avatar' has no attribute {name!r}")
+    if _LAZY[name] in ("networks.model", "fitting.collision"):
+        require_extra("train", "torch")
     return getattr(import_module(f"avatar.{_LAZY[name]}"), name)

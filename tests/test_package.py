@@ -75,6 +75,10 @@ for task in ("getup", "location", "reach"):
         assert report.success > 0.5, report
 main("evaluate location --shapes base --episodes 1 --output map.png".split())
 main("play reach --stop 0.1 --size 32 32 --output reach.mp4".split())
+try:
+    importlib.import_module("avatar").load_torch
+except ModuleNotFoundError as error:
+    print(error)
 main("train reach".split())"""
 
 
@@ -96,6 +100,7 @@ def test_a_plain_install_runs_the_shipped_policies_without_torch(source, tmp_pat
     )
     assert (tmp_path / "map.png").exists() and (tmp_path / "reach.mp4").exists(), done.stderr
     assert done.stderr.splitlines()[-1].endswith("pip install '.[train]'") and "Traceback" not in done.stderr
+    assert done.stdout.splitlines()[-1].endswith("pip install '.[train]'")
     megabytes = {
         folder.name: sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
         for folder in (site / "avatar/exported").iterdir()

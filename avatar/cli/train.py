@@ -23,5 +23,5 @@ class Train:
 
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(Train, args=args, prog=prog)
-    require_extra("train", "torch", "safetensors")
+    require_extra("smpl" if settings.source.smpl else "anny", "torch", "safetensors")  # both include `train`
     train(settings.run, settings.source, settings.training)
