@@ -1,5 +1,6 @@
 """`shapegym train`"""
 
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -69,4 +70,4 @@ def main(args: list[str], prog: str) -> None:
         device=options.device,
         simulator=options.simulator,
     )
-    print(f"Saved {options.out}. Next: shapegym evaluate {options.out}")
+    print(f"Saved {options.out}. Next: shapegym evaluate {shlex.quote(str(options.out))}")

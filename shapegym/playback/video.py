@@ -40,4 +40,4 @@ def write_video(pictures: Iterable[np.ndarray], path: str | os.PathLike[str], fp
                     ffmpeg.stdin.write(picture.tobytes())
             complaint = ffmpeg.communicate()[1].decode(errors="replace").strip()
         if ffmpeg.returncode:
-            raise OSError(f"Cannot write {path}: {complaint.splitlines()[-1] if complaint else 'ffmpeg failed'}")
+            raise OSError(f"Cannot write {path}: {complaint.splitlines()[0] if complaint else 'ffmpeg failed'}")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+from stable_baselines3.common.logger import Logger
 from tqdm import tqdm
 
 from shapegym.envs.policy import POLICY_FILE
@@ -16,6 +16,7 @@ from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env
 from shapegym.policies.skills import Skills
 from shapegym.training.checkpoint import CHECKPOINT_FILE, Parts, check_folder, load_checkpoint, save_checkpoint
 from shapegym.training.curriculum import Curriculum
+from shapegym.training.events import EventFile
 from shapegym.training.export_sb3 import export_policy
 from shapegym.training.naturalness import NaturalVecEnv
 from shapegym.training.ppo import ShapePPO
@@ -68,14 +69,11 @@ class _Run(BaseCallback):
         model, recipe = self.model, self.model.recipe
         self._began = self._saved = time.monotonic()
         self._deadline, self._interval = self._began + 60 * minutes, checkpoint_seconds
-        model.set_logger(Logger(None, [TensorBoardOutputFormat(str(self._folder / "tensorboard"))]))
+        model.set_logger(Logger(None, [EventFile(self._folder / "tensorboard")]))
         self._curriculum.apply(model.progress)
         with tqdm(total=recipe.samples, initial=model.num_timesteps, unit_scale=True, mininterval=2) as self._bar:
-            try:
-                model.learn(recipe.samples - model.num_timesteps, self, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
-                self._save()
-            finally:
-                model.logger.close()
+            model.learn(recipe.samples - model.num_timesteps, self, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+            self._save()
 
     def _on_training_start(self) -> None:
         # Episodes that all began together would show each update only one phase of the task.

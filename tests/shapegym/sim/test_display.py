@@ -2,6 +2,7 @@ import ctypes.util
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 
 import gymnasium as gym
 import numpy as np
@@ -9,7 +10,10 @@ import pytest
 
 from shapegym import BodyShape
 from shapegym.body.model import build_body
+from shapegym.body.skin import body_skin
 from shapegym.sim.display import Display
+from shapegym.sim.scene import Figure, View
+from shapegym.sim.shadows import GLOW, SHADE
 
 BASE = BodyShape()
 STANDING = build_body(BASE).model.key_qpos[0]
@@ -69,6 +73,14 @@ def test_the_goal_or_the_way_to_it_is_visible_and_turns_green(display, goal):
     assert amber > 3 and green == 0
     amber, green = tint(display.draw(BASE, STANDING, np.array(goal), reached=True))
     assert amber == 0 and green > 3
+
+
+@pytest.mark.parametrize("skinned", [False, True])
+def test_a_body_casts_one_flat_shade_away_from_the_sun(skinned):
+    with closing(Display("rgb_array", 320, 240, View(90.0, -40.0))) as display:  # +X is to the right
+        picture = display.draw_figures([Figure(BASE, STANDING, skin=body_skin(BASE, 0.03) if skinned else None)])
+    _, columns = np.nonzero((np.abs(picture - 255 * GLOW * np.array(SHADE[:3])) < 4).all(axis=2))
+    assert len(columns) > 400 and np.quantile(columns, 0.9) < 165
 
 
 def test_a_picture_depends_on_nothing_drawn_before_or_elsewhere(display):

@@ -7,6 +7,7 @@ import gymnasium as gym
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import shapegym
 from avatar.training.soap import Soap
@@ -46,7 +47,12 @@ def test_it_learns_a_custom_task(tmp_path):
         observation, reward, *_ = env.step(policy(observation))
     assert reward > -0.15  # holding still would cost 0.5
     assert policy.contract["trained_shapes"] == [[1, 1]]
-    assert any((tmp_path / "tensorboard").iterdir())
+    logged = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("rollout/return")
+    curve = policy.contract["training"]["curve"]
+    assert len(curve) > 10
+    assert [(event.step, round(event.value, 2)) for event in logged] == [
+        (point["samples"], pytest.approx(point["return"], abs=0.01)) for point in curve
+    ]
 
 
 def test_a_killed_run_resumes_from_its_checkpoint_with_its_settings(tmp_path):

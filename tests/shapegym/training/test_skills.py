@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+import avatar
 import shapegym
 from shapegym.body.model import build_body
 from shapegym.body.shape import SPLITS, BodyShape
 from shapegym.cli import main
+from shapegym.policies.skills import Skills
 from shapegym.training.checkpoint import CHECKPOINT_FILE, read_record
 from shapegym.training.skills.distillation import StudentLearner
 from shapegym.training.skills.layouts import tracker_layout
@@ -100,6 +102,20 @@ def test_the_student_passes_what_the_decoder_cannot_see_through_the_latent():
         seen = rollout.observation[0]
         bend = learner.agent.act(seen, 0)[0][:, 0] - seen[:, 19]
     assert np.corrcoef(bend, seen[:, 130])[0, 1] > 0.8
+
+
+def test_notes_and_hidden_files_among_clips_are_passed_over(clips, tmp_path):
+    shutil.copytree(clips, tmp_path, dirs_exist_ok=True)
+    for name in ("README.txt", "._wave.npz", "settings.json"):
+        (tmp_path / name).write_text("{}")
+    assert [len(clip) for clip in read_clips(tmp_path)] == [90]
+
+
+def test_an_encoder_of_another_decoder_is_refused(run, tmp_path):
+    shutil.copy(run / "decoder.onnx", tmp_path)
+    shutil.copy(Skills("universal").folder / "encoder.onnx", tmp_path)
+    with pytest.raises(ValueError, match="not trained with the decoder"):
+        shapegym.imitate(avatar.read_motion("walk").trim(0, 1), skills=tmp_path)
 
 
 def test_a_folder_without_clips_is_refused(tmp_path):
