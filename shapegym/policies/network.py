@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from avatar.cores import usable_cores
 from avatar.files import reading
 
 FORMAT_VERSION = 1
 METADATA_KEY = "shapegym"
 _LARGEST_FILE = 1 << 30
+_MOST_THREADS = 16
 
 
 class Network:
@@ -38,7 +40,8 @@ class Network:
         import onnxruntime  # takes longer than the rest of `import shapegym`
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads or 0
+        # Left to choose, onnxruntime pins threads to cores that a job scheduler may not have given this process.
+        options.intra_op_num_threads = self._threads or min(usable_cores(), _MOST_THREADS)
         # Idle threads must not spin on the cores that physics is about to use.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         with reading(self.path, "a readable ONNX file"):
