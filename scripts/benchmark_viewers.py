@@ -27,7 +27,7 @@ def main() -> None:
     with sync_playwright() as playwright:
         flags = ["--enable-unsafe-swiftshader", "--disable-background-networking", "--no-proxy-server"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
-        page.goto(stage.url)
+        page.goto(stage.server.url)
         page.get_by_role("status").wait_for()
         first = len(frames)
         time.sleep(SECONDS)

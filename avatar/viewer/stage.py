@@ -1,11 +1,9 @@
 """What both viewers stand on: a viser server whose controls are all handled on one thread, between frames."""
 
 import html
-import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import redirect_stdout
 from queue import SimpleQueue
 from threading import Event
 from typing import Any, Literal
@@ -13,15 +11,12 @@ from typing import Any, Literal
 import numpy as np
 import viser
 
+from avatar.viewer.server import PrivateServer
+
 LOOPBACK, PORT = "127.0.0.1", 8080
 FRAME_RATE = 30
 _MOST_LAG = 0.25  # seconds; more than this is forgotten instead of made up
 _FOLLOWING = 0.06  # the share of the way to its subject that the view moves in a frame
-
-
-class _PrivateServer(viser.ViserServer):
-    def request_share_url(self, verbose: bool = True) -> None:
-        """viser would let any page that connects open a public tunnel to this server."""
 
 
 def setting(slider: viser.GuiSliderHandle) -> Any:
@@ -30,21 +25,10 @@ def setting(slider: viser.GuiSliderHandle) -> Any:
 
 
 class Stage:
-    """A floor and a control panel, served at `url`. Scene nodes whose names start with /world/ move with the floor.
-
-    If `port` is taken, the next free one is used; 0 means any.
-    """
+    """A floor and a control panel. Scene nodes whose names start with /world/ move with the floor."""
 
     def __init__(self, title: str, up: Literal["+y", "+z"], host: str = LOOPBACK, port: int = PORT) -> None:
-        if not 0 <= port <= 65535:
-            raise ValueError(f"port must be from 0 to 65535, not {port}")
-        try:  # viser waits for ever on an address that it cannot bind
-            socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-        except OSError as error:
-            raise OSError(f"cannot listen on {host!r}, which must be an address of this machine: {error}") from None
-        with redirect_stdout(None):  # its banner, which `run` replaces
-            self.server = _PrivateServer(host, port, label=title, verbose=False)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server.get_port()}"
+        self.server = PrivateServer(title, host, port)
         self.gui: Any = self.server.gui  # its annotations make every control's value read-only
         self.scene = self.server.scene
         self.gui.configure_theme(show_logo=False, show_share_button=False)
@@ -92,7 +76,7 @@ class Stage:
 
     def run(self, advance: Callable[[], object]) -> None:
         """Call `advance` `FRAME_RATE` times a second while a browser is connected, until `close` or Ctrl-C."""
-        print(f"Open {self.url} in a browser. Ctrl-C stops the viewer.", flush=True)
+        print(f"Open {self.server.url} in a browser. Ctrl-C stops the viewer.", flush=True)
         due = time.monotonic()
         try:
             while not self._closed.wait(max(due - time.monotonic(), 0)):

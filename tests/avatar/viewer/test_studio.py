@@ -1,8 +1,14 @@
 """`avatar view`, in Chromium."""
 
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
 import numpy as np
 import pytest
 import trimesh
+import viser
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 import avatar
 from avatar.cli import main
@@ -69,6 +75,31 @@ def test_a_stage_listens_on_loopback_and_opens_no_tunnel(monkeypatch):
         assert stage.server.request_share_url() is None
     finally:
         stage.server.stop()
+
+
+def test_only_the_printed_address_gives_the_page_and_the_scene(capfd):
+    server = Stage("test", "+y", port=0).server
+    address = urlsplit(server.url)
+
+    def status(path):
+        connection = HTTPConnection(address.netloc)
+        connection.request("GET", path)
+        return connection.getresponse().status
+
+    def scene(path):
+        with connect(f"ws://{address.netloc}{path}", subprotocols=[f"viser-v{viser.__version__}"], proxy=None) as page:
+            return page.recv(30)
+
+    try:
+        for path in ("/", "/index.html", "/?websocket", address.path[:-2], f"/x{address.path}"):
+            assert status(path) == 403
+            with pytest.raises(InvalidStatus, match="403"):
+                scene(path)
+        assert status(address.path) == status(f"{address.path}?darkMode") == 200
+        assert scene(address.path.rstrip("/"))
+    finally:
+        server.stop()
+    assert "Traceback" not in capfd.readouterr().err
 
 
 def test_an_address_that_cannot_be_bound_is_refused(monkeypatch):
