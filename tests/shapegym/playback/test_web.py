@@ -90,7 +90,7 @@ def test_the_controls_change_the_scene(open_viewer, page):
     expect(viewer.box("Position (m)", 2)).to_have_value(re.compile(r"^1\.[0-4]"), timeout=60_000)  # dragged down
     viewer.click("Run", "checkbox")
 
-    viewer.type("Speed (m/s)", 5)
+    viewer.type("Speed (m/s)", 2.75)  # much faster, and it turns right over without landing
     viewer.click("Back")
     viewer.until("bone(0).z < 0.5")
     viewer.until("bone(0).z > 1.0")
