@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import mujoco
 import numpy as np
 
+from avatar.skeleton import quaternion_to_matrix
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
 from shapegym.sim.mannequin import mannequin
@@ -40,6 +41,9 @@ _STAGE = f"""<mujoco>
     <texture name="tiles" type="2d" builtin="checker" rgb1="0.84 0.86 0.89" rgb2="0.77 0.8 0.84" width="256"
              height="256"/>
     <material name="tiles" texture="tiles" texuniform="true" texrepeat="2 2" specular="0"/>
+    <mesh name="ball" builtin="sphere" params="2" scale="{_AIR_RADIUS} {_AIR_RADIUS} {_AIR_RADIUS}"
+          smoothnormal="true"/>
+    <mesh name="disc" builtin="cone" params="40 1" scale="{_GROUND_RADIUS} {_GROUND_RADIUS} 0.004"/>
   </asset>
   <worldbody>
     <light directional="true" dir="{" ".join(map(str, SUN))}" diffuse="0.46 0.44 0.39" specular="0.3 0.3 0.3"
@@ -85,7 +89,7 @@ class Stage:
     """
 
     def __init__(self, width: int, height: int, figures: int = 1, skins: Sequence["Skin"] = ()) -> None:
-        stacks = 2 * int(np.clip(round(height / 110 / figures**0.25), 2, 6))
+        stacks = 2 * int(np.clip(round(height**0.5 / 5.3 / figures**0.25), 2, 6))
         spec = mujoco.MjSpec.from_string(_STAGE.format(width=width, height=height, slices=2 * stacks, stacks=stacks))
         self.skins, self._skins = tuple(skins), Skins(spec, skins)
         self.model = spec.compile()
@@ -149,18 +153,25 @@ class Stage:
     def _add_goal(self, goal: np.ndarray, centre: np.ndarray, colour: tuple[float, ...]) -> None:
         x, y, height = goal
         if height > 0:
-            self._add(_GEOM.mjGEOM_SPHERE, (*colour, 0.4), (_AIR_RADIUS, 0, 0), goal, glow=0.5)
+            self._add_mesh("ball", (*colour, 0.4), goal, glow=0.5)
             self._add(_GEOM.mjGEOM_SPHERE, (*colour, 1.0), (0.035, 0, 0), goal, glow=0.5)
             self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.6), (0.004, height / 2, 0), (x, y, height / 2), glow=0.5)
             self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.8), (0.06, 0.003, 0), (x, y, 0))
             return
-        self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.55), (_GROUND_RADIUS, 0.004, 0), goal, glow=0.3)
+        self._add_mesh("disc", (*colour, 0.55), goal, glow=0.3)
         self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.08, 0.006, 0), goal, glow=0.3)
         # A trail of dots shows the way to a goal that is out of the picture.
         distance = float(np.hypot(*(centre - (x, y))))
         for along in np.arange(_GROUND_RADIUS + 0.25, distance - 0.2, 0.4)[-20:]:
             spot = (x, y) + (centre - (x, y)) * along / distance
             self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.04, 0.003, 0), (*spot, 0), glow=0.3)
+
+    def _add_mesh(self, name: str, rgba: Any, position: np.ndarray, glow: float) -> None:
+        """Goals are large, so they are meshes, which stay round however few facets the primitives have."""
+        mesh = self.model.mesh(name).id
+        turned_back = quaternion_to_matrix(self.model.mesh_quat[mesh])  # MuJoCo stores it along its principal axes
+        self._add(_GEOM.mjGEOM_MESH, rgba, np.ones(3), position, turned_back.ravel(), glow)
+        self.scene.geoms[self.scene.ngeom - 1].dataid = 2 * mesh  # odd numbers are convex hulls
 
     def _add(
         self,
