@@ -1,6 +1,5 @@
 """The points of PLY, OBJ, XYZ and NPY clouds, a block at a time. trimesh would read them whole."""
 
-import codecs
 import mmap
 import re
 from collections.abc import Iterable, Iterator
@@ -25,16 +24,14 @@ def file_rows(file: BinaryIO, path: Path) -> Iterator[np.ndarray] | None:
     if suffix == ".ply":
         return _ply_rows(file)
     if suffix == ".xyz":
-        return _text_rows(_lines(file, path))
+        return _text_rows(_lines(path))
     if suffix == ".obj" and not _has_faces(file):
-        return _text_rows(line[2:] for line in _lines(file, path) if line.startswith(("v ", "v\t")))
+        return _text_rows(line[2:] for line in _lines(path) if line.startswith(("v ", "v\t")))
     return None
 
 
-def _lines(file: BinaryIO, path: Path) -> Iterator[str]:
-    file.seek(0)
-    encoding = "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    with path.open(encoding=encoding, errors="replace") as text:
+def _lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", errors="replace") as text:
         yield from text
 
 
@@ -68,7 +65,7 @@ def _text_rows(lines: Iterable[str], columns: tuple[int, ...] = (0, 1, 2)) -> It
         if re.match(r"(?i)\s*(\"?([-+.\d][-+.,\de]*|nan|inf)\"?([\s,;]+|$)){3}", line):
             break
     else:
-        raise ValueError("no line near the top starts with three numbers, x y z")
+        raise ValueError("no line near the top starts with three numbers, x y z, in UTF-8 text")
     # Where something else separates the numbers, a comma between digits is a decimal comma.
     decimal = ";" in line or ("," in line and re.search(r"\d\s+[-+\d]", line) and "." not in line)
     table = str.maketrans({",": "." if decimal else " ", ";": " ", '"': " "})

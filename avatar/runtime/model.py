@@ -129,9 +129,8 @@ class Avatar:
         self, shape: ArrayLike | None = None, pose: ArrayLike | None = None, translation: ArrayLike | None = None
     ) -> np.ndarray:
         """(24, 3) positions of the joints."""
-        return self._run("sdf", points=np.empty((0, 3)), **_body(shape, pose))[2] + checked(
-            "translation", translation, 3
-        )
+        origin = checked("translation", translation, 3)
+        return self._run("sdf", points=np.empty((0, 3)), **_body(shape, pose))[2] + origin
 
     def mesh(
         self,

@@ -20,7 +20,6 @@ def lines(separator, decimal="."):
 TEXTS = {
     "plain": "\n".join(lines(" ")).encode(),
     "windows": "\r\n".join(["x,y,z", *lines(","), "", ""]).encode("utf-8-sig"),
-    "unicode text": "\r\n".join(["x\ty\tz", *lines("\t")]).encode("utf-16"),
     "decimal commas": "\n".join(lines(";", ",")).encode(),
     "decimal commas and tabs": "\n".join(lines("\t", ",")).encode(),
     "count, comments and colours": "\n".join(["// scan é", "50", *(f"{line} 9 9 9" for line in lines(" "))]).encode(),
@@ -31,6 +30,12 @@ TEXTS = {
 def test_text_as_people_save_it(tmp_path, style):
     (tmp_path / "a.XYZ").write_bytes(TEXTS[style])
     same_points(avatar.read_scan(tmp_path / "a.XYZ"))
+
+
+def test_another_encoding_is_refused(tmp_path):
+    (tmp_path / "a.xyz").write_text("\n".join(lines(" ")), encoding="utf-16")
+    with pytest.raises(ValueError, match="UTF-8"):
+        avatar.read_scan(tmp_path / "a.xyz")
 
 
 @pytest.mark.parametrize("text", ["1,2,3\n4,5,6", "1, 2, 3\n4.0, 5, 6", "1 2 3\n4.0 5 6", "1;2;3\n4,0;5;6"])
