@@ -58,21 +58,31 @@ def _npy_rows(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
             array.base.madvise(mmap.MADV_DONTNEED)
 
 
-def _text_rows(lines: Iterable[str], columns: tuple[int, ...] = (0, 1, 2)) -> Iterator[np.ndarray]:
+def _text_rows(lines: Iterable[str], columns: tuple[int, ...] | None = None) -> Iterator[np.ndarray]:
     """Numbers separated by spaces, commas or semicolons, after any header lines."""
-    lines = iter(lines)
+    lines, header = iter(lines), ""
     for line in islice(lines, 100):
         if re.match(r"(?i)\s*(\"?([-+.\d][-+.,\de]*|nan|inf)\"?([\s,;]+|$)){3}", line):
             break
+        header = line if line.strip() else header
     else:
         raise ValueError("no line near the top starts with three numbers, x y z, in UTF-8 text")
     # Where something else separates the numbers, a comma between digits is a decimal comma.
     decimal = ";" in line or ("," in line and re.search(r"\d\s+[-+\d]", line) and "." not in line)
     table = str.maketrans({",": "." if decimal else " ", ";": " ", '"': " "})
+    columns = columns or _named_columns(header, len(line.translate(table).split()))
     lines = chain([line], lines)
     while block := "".join(islice(lines, ROWS)):
         if block := block.translate(table).strip():
             yield np.loadtxt(block.splitlines(), usecols=columns, ndmin=2, comments="#")
+
+
+def _named_columns(header: str, count: int) -> tuple[int, ...]:
+    """Where x, y and z are if `header` names all `count` columns, and otherwise the first three."""
+    names = re.findall(r"\w+", re.sub(r"\(.*?\)|\[.*?\]", "", header.lower()))  # less units, as in "x (mm)"
+    if len(names) == count - 1 and header.lstrip('"').startswith((",", ";", "\t")):  # pandas' unnamed index
+        names.insert(0, "")
+    return tuple(map(names.index, "xyz")) if len(names) == count and {*"xyz"} <= {*names} else (0, 1, 2)
 
 
 def _ply_rows(file: BinaryIO) -> Iterator[np.ndarray] | None:

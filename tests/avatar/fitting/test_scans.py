@@ -20,6 +20,8 @@ def lines(separator, decimal="."):
 TEXTS = {
     "plain": "\n".join(lines(" ")).encode(),
     "windows": "\r\n".join(["x,y,z", *lines(","), "", ""]).encode("utf-8-sig"),
+    "pandas": "\n".join([",x,y,z", *(f"{row},{line}" for row, line in enumerate(lines(",")))]).encode(),
+    "named columns": "\n".join(["//id Z (m) Y (m) X (m)", *(f"7 {z} {y} {x}" for x, y, z in POINTS)]).encode(),
     "decimal commas": "\n".join(lines(";", ",")).encode(),
     "decimal commas and tabs": "\n".join(lines("\t", ",")).encode(),
     "count, comments and colours": "\n".join(["// scan é", "50", *(f"{line} 9 9 9" for line in lines(" "))]).encode(),
