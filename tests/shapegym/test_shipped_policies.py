@@ -26,7 +26,7 @@ def test_it_reproduces_its_reference(name):
 @pytest.mark.parametrize("integrator", ["discrete", "implicitfast"])
 def test_it_succeeds_across_the_grid(task, integrator):
     # Floors for a small sample; the model cards hold the full benchmark.
-    floor = 0.93 if integrator == "discrete" else {"getup": 0.93, "location": 0.8, "reach": 0.7}[task]
+    floor = 0.93 if integrator == "discrete" else {"getup": 0.93, "location": 0.8, "reach": 0.85}[task]
     report = shapegym.evaluate(f"{task}/direct", episodes=2, seed=2027, integrator=integrator)
     assert report.success >= floor and not report.columns["diverged"].any(), report
     assert report.trained_shapes == shapegym.BODY_SHAPES
