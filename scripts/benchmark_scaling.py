@@ -35,7 +35,8 @@ USES = {
 
 @dataclass(frozen=True)
 class Settings:
-    parts: tuple[Literal["start", "sizes", "memory"], ...] = ("start", "sizes", "memory")
+    parts: tuple[Literal["start", "memory", "sizes"], ...] = ("start", "memory", "sizes")
+    """`memory` reads the process's peak, so it must come before `sizes`."""
     envs: tuple[int, ...] = (1, 8, 64, 512, 8192)
     seconds: float = 1.0
     """Spent on each figure of `sizes`, which also takes at least one turn."""
