@@ -70,11 +70,15 @@ def _text_rows(lines: Iterable[str], columns: tuple[int, ...] | None = None) -> 
     # Where something else separates the numbers, a comma between digits is a decimal comma.
     decimal = ";" in line or ("," in line and re.search(r"\d\s+[-+\d]", line) and "." not in line)
     table = str.maketrans({",": "." if decimal else " ", ";": " ", '"': " "})
-    columns = columns or _named_columns(header, len(line.translate(table).split()))
+    width = len(line.partition("#")[0].translate(table).split())
+    columns = columns or _named_columns(header, width)
     lines = chain([line], lines)
     while block := "".join(islice(lines, ROWS)):
-        if block := block.translate(table).strip():
-            yield np.loadtxt(block.splitlines(), usecols=columns, ndmin=2, comments="#")
+        if block := re.sub("#.*", "", block).translate(table).strip():
+            rows = np.loadtxt(block.splitlines(), usecols=columns, ndmin=2)
+            if len(block.split()) != width * len(rows):  # the columns would shift
+                raise ValueError(f"not every row has {width} values; look for empty cells and thousands separators")
+            yield rows
 
 
 def _named_columns(header: str, count: int) -> tuple[int, ...]:

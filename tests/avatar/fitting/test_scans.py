@@ -34,6 +34,13 @@ def test_text_as_people_save_it(tmp_path, style):
     same_points(avatar.read_scan(tmp_path / "a.XYZ"))
 
 
+@pytest.mark.parametrize("row", ['"1,173.6",5,6,9', "1 173.6,5,6,9", ",5,6,9"])
+def test_a_row_whose_columns_would_shift_is_refused(tmp_path, row):
+    (tmp_path / "a.xyz").write_text(f"1.5,2,3,9 # a remark\n{row}\n")
+    with pytest.raises(ValueError, match="not every row has 4 values"):
+        avatar.read_scan(tmp_path / "a.xyz")
+
+
 def test_another_encoding_is_refused(tmp_path):
     (tmp_path / "a.xyz").write_text("\n".join(lines(" ")), encoding="utf-16")
     with pytest.raises(ValueError, match="UTF-8"):
