@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from avatar.fitting.result import Fit, load_fit
     from avatar.fitting.scans import read_scan
     from avatar.fitting.track import Track, track
+    from avatar.gltf.character import read_character
+    from avatar.gltf.writer import write_animation
     from avatar.networks.model import load_torch
-    from avatar.runtime.character import read_character
-    from avatar.runtime.gltf import write_animation
     from avatar.runtime.model import Avatar, load
     from avatar.training.smpl_conversion import from_smpl, to_smpl
 
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 _LAZY = {
     "Avatar": "runtime.model",
     "load": "runtime.model",
-    "read_character": "runtime.character",
-    "write_animation": "runtime.gltf",
+    "read_character": "gltf.character",
+    "write_animation": "gltf.writer",
     "finetune": "fitting.finetune",
     "fit": "fitting.fit",
     "track": "fitting.track",

@@ -10,9 +10,9 @@ import tyro
 from avatar.cli.body import BodyOptions
 from avatar.cli.motions import parse_joint_map
 from avatar.files import check_output
+from avatar.gltf.character import read_character
+from avatar.gltf.writer import write_animation
 from avatar.motion import read_motion
-from avatar.runtime.character import read_character
-from avatar.runtime.gltf import write_animation
 
 
 @dataclass(frozen=True)

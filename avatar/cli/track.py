@@ -12,9 +12,9 @@ from avatar.cli.motions import parse_joint_map
 from avatar.cli.scan import ScanOptions, describe_frame
 from avatar.files import check_output
 from avatar.fitting.track import scan_files, track
+from avatar.gltf.character import read_character
+from avatar.gltf.writer import write_animation
 from avatar.motion import write_motion
-from avatar.runtime.character import read_character
-from avatar.runtime.gltf import write_animation
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from avatar.gltf.writer import write_animation
 from avatar.motion import Motion, read_motion
 from avatar.motion.clip import AVERAGE_JOINTS
-from avatar.runtime.gltf import write_animation
 from avatar.runtime.meshing import write_mesh
 from avatar.runtime.model import Avatar
 from avatar.runtime.skin import Skin

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from avatar.runtime.character import Character
+from avatar.gltf.character import Character
 from avatar.runtime.contract import SKELETON_SIZE, SURFACE_SIZE
 from avatar.runtime.encoding import least_squares
 from avatar.runtime.model import Avatar

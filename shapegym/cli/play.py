@@ -22,7 +22,7 @@ from shapegym.sim.opengl import has_screen
 from shapegym.sim.scene import MOST_FIGURES
 
 if TYPE_CHECKING:
-    from avatar.runtime.character import Character
+    from avatar.gltf.character import Character
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 import trimesh
 
-from avatar.runtime.character import Character
+from avatar.gltf.character import Character
 from avatar.runtime.skin import Skin
 from avatar.skeleton import forward_kinematics, quaternion_to_matrix
 from shapegym.body.model import build_body

@@ -22,7 +22,7 @@ from shapegym.sim.cpu import Rows
 from shapegym.sim.scene import Figure
 
 if TYPE_CHECKING:
-    from avatar.runtime.character import Character
+    from avatar.gltf.character import Character
     from avatar.runtime.skin import Skin
 
 _MOST_ABREAST = 7

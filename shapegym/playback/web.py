@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from avatar.runtime.character import Character
+from avatar.gltf.character import Character
 from avatar.viewer.figure import Figure
 from avatar.viewer.stage import LOOPBACK, PORT, Stage, setting
 from shapegym.body.anatomy import CONTROL_HZ

@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import sparse
 from scipy.linalg import polar
 
-from avatar.runtime.glb import Glb
+from avatar.gltf.glb import Glb
 from avatar.skeleton import quaternion_to_matrix, rotate, unit
 
 _TRIANGLES = 4

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import UnidentifiedImageError
 
-from avatar.runtime.glb import read_glb
-from avatar.runtime.rig import Rig, match_rig
-from avatar.runtime.scene import Scene
+from avatar.gltf.glb import read_glb
+from avatar.gltf.rig import Rig, match_rig
+from avatar.gltf.scene import Scene
 from avatar.runtime.skin import Skin, strongest_bones
 from avatar.skeleton import NUM_JOINTS
 

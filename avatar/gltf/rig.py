@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from avatar.gltf.scene import Scene
 from avatar.motion.anatomy import identify
 from avatar.motion.capture import Node
 from avatar.motion.clip import AVERAGE_JOINTS
 from avatar.motion.limbs import SIDES
 from avatar.motion.placement import LEG_LENGTH, find_unit
 from avatar.motion.rest_pose import SPINE, Samples, find_frames, upright_frame
-from avatar.runtime.scene import Scene
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, MIRROR, NUM_JOINTS, PARENTS, rotate
 
 

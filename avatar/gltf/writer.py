@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from avatar.files import check_output
+from avatar.gltf.character import Character
+from avatar.gltf.glb import INDEX_DATA, VERTEX_DATA, Glb
 from avatar.motion import Motion
-from avatar.runtime.character import Character
-from avatar.runtime.glb import INDEX_DATA, VERTEX_DATA, Glb
 from avatar.runtime.skin import Skin
 from avatar.skeleton import (
     JOINT_NAMES,
