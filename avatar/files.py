@@ -1,10 +1,13 @@
 """Where the shipped weights are, and how to read a damaged file and write one without risking the old."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the weights inside this package; a checkout keeps them beside it.
@@ -40,6 +43,65 @@ def check_output(output: Path, suffixes: Sequence[str], inputs: Iterable[Path | 
     if output.exists() and any(path is not None and path.exists() and output.samefile(path) for path in inputs):
         raise ValueError(f"{output} is also an input, and will not be overwritten")
     check_writable(output)
+
+
+def checksum(path: Path) -> str:
+    """The SHA-256 of a file, or of the names and contents of a folder's files, leaving out hidden ones."""
+    if path.is_dir():
+        return _hash(f"{entry.name} {checksum(entry)}" for entry in sorted(path.glob("[!.]*")) if entry.exists())
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _hash(lines: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("\n".join(lines))).hexdigest()
+
+
+class OutputGuard:
+    """Keeps a command from replacing a file or folder `path` whose name the user did not give.
+
+    Make one before the work, and write inside `with guard:`. Both raise FileExistsError if something is at `path`,
+    unless `command` wrote just those bytes from `inputs` with the same contents. Checksums of what was written are
+    kept in the user's cache folder; if they are lost, the guard only refuses more.
+
+    named: the user gave `path`, so it may be replaced.
+    beside: the output that the user gave, if `path` accompanies one. When that is being replaced, its companion goes
+        with it, whichever inputs `command` made it from.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        command: str,
+        inputs: Iterable[Path | None] = (),
+        *,
+        named: bool = False,
+        beside: Path | None = None,
+    ) -> None:
+        self._path, self._command, self._named = path, command, named
+        self._any_inputs = beside is not None and beside.exists()
+        self._inputs = "" if named else _hash(checksum(each) for each in inputs if each and each.exists())
+        self.__enter__()
+
+    def __enter__(self) -> None:
+        if self._named or not self._path.exists() or (self._path.is_dir() and not any(self._path.iterdir())):
+            return
+        record = self._record()
+        if not (record if self._any_inputs else record / self._inputs).exists():
+            raise FileExistsError(
+                f"{self._path} exists, and is not what `{self._command}` made from this input; "
+                "move it away, or name the output yourself"
+            )
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is None and not self._named:
+            with suppress(OSError):  # a read-only home folder must not fail a command whose work is done
+                (record := self._record()).mkdir(parents=True, exist_ok=True)
+                (record / self._inputs).touch()
+
+    def _record(self) -> Path:
+        """The folder that lists the inputs from which the command has made what is now at the path."""
+        return user_cache_path("shapegym", appauthor=False) / "outputs" / _hash([self._command, checksum(self._path)])
 
 
 @contextmanager

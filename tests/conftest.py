@@ -14,6 +14,14 @@ from scipy.spatial.transform import Rotation
 NODE_MODULES = Path(__file__).with_name("node_modules")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_folder(tmp_path_factory):
+    """Commands record their outputs in the user's cache folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("avatar.files.user_cache_path", lambda *_, **__: tmp_path_factory.getbasetemp() / "cache")
+        yield
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     """The folder of public test data (mocap.tar.xz, mocap.tsv, meshes/) that SHAPEGYM_TEST_DATA names."""

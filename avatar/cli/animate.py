@@ -9,17 +9,18 @@ import tyro
 
 from avatar.cli.body import BodyOptions
 from avatar.cli.motions import parse_joint_map
-from avatar.files import check_output
+from avatar.files import OutputGuard, check_output
 from avatar.gltf.character import read_character
 from avatar.gltf.writer import write_animation
 from avatar.motion import read_motion
+from avatar.motion.samples import sample_motions
 
 
 @dataclass(frozen=True)
 class Animate:
     """Write a body performing a motion as a skinned, animated GLB, for Blender, three.js or a game engine."""
 
-    motion: tyro.conf.Positional[Path] = Path("walk")
+    motion: tyro.conf.Positional[Path] = sample_motions()["walk"]
     """A BVH, AMC, AMASS npz or DeepMimic file, or a shipped sample: walk, reach or get-up."""
     output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
     """The .glb file to write. By default the motion's name, in the current folder."""
@@ -37,7 +38,9 @@ class Animate:
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(Animate, args=args, prog=prog)
     output = settings.output or Path(f"{settings.motion.stem}.glb")
-    check_output(output, (".glb",), [settings.motion, settings.character, *settings.body.files])
+    inputs = [settings.motion, settings.character, *settings.body.files]
+    check_output(output, (".glb",), inputs)
+    guard = OutputGuard(output, prog, inputs, named=settings.output is not None)
     if settings.character is not None and settings.body != BodyOptions():
         raise ValueError("--character brings its own body; leave out the options that choose an avatar's")
     if settings.joints and settings.character is None:
@@ -49,5 +52,6 @@ def main(args: Sequence[str], prog: str) -> None:
         skin = model.skin(shape, spacing=settings.spacing)
     else:
         skin = read_character(settings.character, parse_joint_map(settings.joints))
-    write_animation(skin, skin.retarget(motion), output)
+    with guard:
+        write_animation(skin, skin.retarget(motion), output)
     print(f"wrote {output}: {len(skin.faces):,} triangles, {len(motion):,} frames, {motion.duration:.1f} s")

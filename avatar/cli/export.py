@@ -7,7 +7,7 @@ from pathlib import Path
 import tyro
 
 from avatar.extras import require_extra
-from avatar.files import check_writable
+from avatar.files import OutputGuard, check_writable
 
 
 @dataclass(frozen=True)
@@ -28,5 +28,7 @@ def main(args: Sequence[str], prog: str) -> None:
     model, histories = load_run(settings.run)
     folder = settings.output or settings.run / "exported"
     check_writable(folder / "sdf.onnx")
-    export(model, folder, histories)
+    # The folder is inside its run, so an earlier export there is of the same run, however far that had trained.
+    with OutputGuard(folder, prog, named=settings.output is not None):
+        export(model, folder, histories)
     print(f"wrote {folder}")

@@ -9,7 +9,7 @@ import numpy as np
 import tyro
 
 from avatar.cli.scan import ScanOptions
-from avatar.files import atomic_path
+from avatar.files import OutputGuard, atomic_path
 from avatar.fitting.finetune import STEPS, finetune
 from avatar.fitting.overlay import overlay
 from avatar.fitting.result import load_fit
@@ -51,21 +51,23 @@ def main(args: Sequence[str], prog: str) -> None:
         (path / PERSONAL_FIT if path.is_dir() else path).resolve() for path in settings.fits
     ]:
         raise ValueError(f"{output / PERSONAL_FIT} is also an input, and will not be overwritten")
+    guard = OutputGuard(output, prog, settings.scans, named=settings.output is not None)
     model, known = ScanOptions(unit=settings.unit, up=settings.up, model=settings.model).build()
-    result = finetune(
-        settings.scans,
-        output,
-        model=model,
-        poses=_read_poses(settings.poses) if settings.poses else None,
-        alignments=read_array(settings.alignments) if settings.alignments else None,
-        fits=[*map(load_fit, settings.fits)] or None,
-        unit=known["unit"],
-        up=settings.up,
-        steps=settings.steps,
-        progress=True,
-    )
-    with atomic_path(output / "fit.png") as scratch:
-        overlay(result.model, result.fits[0], settings.scans[0]).save(scratch)
+    with guard:
+        result = finetune(
+            settings.scans,
+            output,
+            model=model,
+            poses=_read_poses(settings.poses) if settings.poses else None,
+            alignments=read_array(settings.alignments) if settings.alignments else None,
+            fits=[*map(load_fit, settings.fits)] or None,
+            unit=known["unit"],
+            up=settings.up,
+            steps=settings.steps,
+            progress=True,
+        )
+        with atomic_path(output / "fit.png") as scratch:
+            overlay(result.model, result.fits[0], settings.scans[0]).save(scratch)
     for scan, before, fit in zip(settings.scans, result.before, result.fits, strict=True):
         dropped = f"; dropped {fit.dropped:,} rows that are not finite" * bool(fit.dropped)
         print(f"{scan}: mean distance {1000 * before:.1f} mm as fitted, {1000 * fit.residual:.1f} mm now{dropped}")

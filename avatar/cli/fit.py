@@ -8,7 +8,7 @@ from typing import Annotated
 import tyro
 
 from avatar.cli.scan import ScanOptions, describe_frame
-from avatar.files import atomic_path, check_output
+from avatar.files import OutputGuard, atomic_path, check_output
 from avatar.fitting.fit import fit
 from avatar.fitting.overlay import overlay
 from avatar.fitting.result import load_fit
@@ -33,10 +33,14 @@ class FitCommand:
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(FitCommand, args=args, prog=prog)
     output = settings.output or Path(f"{settings.scan.stem}.fit.json")
-    check_output(output, (".json",), [settings.scan, settings.start, *settings.known.body.files])
+    inputs = [settings.scan, settings.start, *settings.known.body.files]
+    check_output(output, (".json",), inputs)
+    guard = OutputGuard(output, prog, [settings.scan], named=settings.output is not None)
     # Always NAME.fit.png: NAME.png is often the scan's own texture.
     drawing = output.with_name(f"{output.stem.removesuffix('.fit')}.fit.png")
-    check_output(drawing, (".png",), [settings.scan])
+    if settings.picture:
+        check_output(drawing, (".png",), inputs)
+        drawing_guard = OutputGuard(drawing, prog, [settings.scan], beside=settings.output)
     start = None if settings.start is None else load_fit(settings.start)
     (model, known), scan = settings.known.build(), read_scan(settings.scan)
     if scan.dropped:
@@ -44,9 +48,10 @@ def main(args: Sequence[str], prog: str) -> None:
     result = fit(scan, model=model, start=start, **known)
     if not result.success:
         raise ValueError(f"no person was found in {settings.scan}: {result.reason}")
-    result.save(output)
+    with guard:
+        result.save(output)
     if settings.picture:
-        with atomic_path(drawing) as scratch:
+        with drawing_guard, atomic_path(drawing) as scratch:
             overlay(model, result, scan).save(scratch)
     print(f"{settings.scan}: {result.points:,} points, {describe_frame(result.transform)}")
     print(

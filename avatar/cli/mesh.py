@@ -9,7 +9,7 @@ import numpy as np
 import tyro
 
 from avatar.cli.body import BodyOptions
-from avatar.files import atomic_path, check_output
+from avatar.files import OutputGuard, atomic_path, check_output
 from avatar.motion import read_motion
 from avatar.runtime.inputs import read_array
 from avatar.runtime.meshing import write_mesh
@@ -21,8 +21,8 @@ from avatar.skeleton import NUM_JOINTS
 class Mesh:
     """Write a body as a watertight mesh in metres, Y up with the pelvis at the origin, or as a picture."""
 
-    output: Annotated[Path, tyro.conf.arg(aliases=["-o"])] = Path("avatar.glb")
-    """An .obj, .ply, .stl, .glb or .png file."""
+    output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
+    """An .obj, .ply, .stl, .glb or .png file. By default avatar.glb."""
     body: tyro.conf.OmitArgPrefixes[BodyOptions] = field(default_factory=BodyOptions)
     pose: Path | None = None
     """A motion file, or a .npy file of (24, 3) axis-angle rotations. By default the fit's pose, or the T-pose."""
@@ -38,7 +38,9 @@ class Mesh:
 
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(Mesh, args=args, prog=prog)
-    check_output(settings.output, (".obj", ".ply", ".stl", ".glb", ".png"), [settings.pose, *settings.body.files])
+    output, inputs = settings.output or Path("avatar.glb"), [settings.pose, *settings.body.files]
+    check_output(output, (".obj", ".ply", ".stl", ".glb", ".png"), inputs)
+    guard = OutputGuard(output, prog, inputs, named=settings.output is not None)
     pose, fit = _read_pose(settings.pose, settings.frame), settings.body.fitted()
     if settings.t_pose and settings.pose is not None:
         raise ValueError("--t-pose and --pose each choose a pose; give one of them")
@@ -51,12 +53,12 @@ def main(args: Sequence[str], prog: str) -> None:
     litres = 1000 * surface.volume
     if fit is not None and settings.in_scan:
         surface.vertices = fit.to_scan(surface.vertices + fit.translation)
-    with atomic_path(settings.output) as scratch:
+    with guard, atomic_path(output) as scratch:
         if scratch.suffix.lower() == ".png":
             picture(surface).save(scratch)
         else:
             write_mesh(surface, scratch)
-    print(f"wrote {settings.output}: {len(surface.faces):,} triangles, {litres:.1f} litres")
+    print(f"wrote {output}: {len(surface.faces):,} triangles, {litres:.1f} litres")
 
 
 def _read_pose(path: Path | None, frame: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import tyro
 
-from avatar.files import atomic_path, check_output
+from avatar.files import OutputGuard, atomic_path, check_output
 from avatar.motion import Motion, library, read_motion, write_motion
 from avatar.motion.formats import motion_files
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES
@@ -101,13 +101,14 @@ class Sheet:
 
     paths: tyro.conf.Positional[tuple[Path, ...]]
     """Motion files, or folders of them."""
-    output: Annotated[Path, tyro.conf.arg(aliases=["-o"])] = Path("motions.png")
-    """A .png or .jpg file."""
+    output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
+    """A .png or .jpg file. By default motions.png."""
 
     def run(self) -> None:
         from avatar.motion.sheet import contact_sheet
 
-        check_output(self.output, (".png", ".jpg", ".jpeg"))
+        output = self.output or Path("motions.png")
+        check_output(output, (".png", ".jpg", ".jpeg"))
         motions = {}
         for path in self.paths:
             if not path.is_dir():
@@ -120,9 +121,10 @@ class Sheet:
                     print(f"Left out {error}")
         if not motions:
             raise ValueError("there is no motion to draw; name some files or a folder of them")
-        with atomic_path(self.output) as scratch:
+        guard = OutputGuard(output, "avatar motions sheet", motions, named=self.output is not None)
+        with guard, atomic_path(output) as scratch:
             contact_sheet([(file.name, motion) for file, motion in motions.items()]).save(scratch)
-        print(f"Drew {len(motions)} clips in {self.output}")
+        print(f"Drew {len(motions)} clips in {output}")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import tyro
 
 from avatar.cli.motions import parse_joint_map
 from avatar.cli.scan import ScanOptions, describe_frame
-from avatar.files import check_output
+from avatar.files import OutputGuard, check_output
 from avatar.fitting.track import scan_files, track
 from avatar.gltf.character import read_character
 from avatar.gltf.writer import write_animation
@@ -45,6 +45,7 @@ def main(args: Sequence[str], prog: str) -> None:
         check_output(
             output, (".bvh", ".npz", ".glb", ".json"), [*files, settings.character, *settings.known.body.files]
         )
+    guard = OutputGuard(outputs[0], prog, [*files, settings.character], named=bool(settings.output))
     if settings.character and not any(output.suffix.lower() == ".glb" for output in outputs):
         raise ValueError("--character is written as a GLB, so one output's name must end in .glb")
     character = (
@@ -61,12 +62,13 @@ def main(args: Sequence[str], prog: str) -> None:
     if len(lost := np.flatnonzero(result.lost)):
         names = ", ".join(files[index].name for index in lost[:5]) + ", ..." * (len(lost) > 5)
         print(f"no person was found in {len(lost):,} frames, which are filled in from those around them: {names}")
-    for output in outputs:
-        if output.suffix.lower() == ".json":
-            result.fit().save(output)
-        elif output.suffix.lower() == ".glb":
-            skin = character or model.skin(result.shape)
-            write_animation(skin, skin.retarget(result.motion), output)
-        else:
-            write_motion(result.motion, output)
-        print(f"wrote {output}")
+    with guard:
+        for output in outputs:
+            if output.suffix.lower() == ".json":
+                result.fit().save(output)
+            elif output.suffix.lower() == ".glb":
+                skin = character or model.skin(result.shape)
+                write_animation(skin, skin.retarget(result.motion), output)
+            else:
+                write_motion(result.motion, output)
+            print(f"wrote {output}")

@@ -46,7 +46,7 @@ def read_motion(
 
     Raises ValueError, naming the file, the place and the cause, if the file cannot be read as human movement.
     """
-    path = Path(path) if Path(path).is_file() else sample_motions().get(os.fspath(path), Path(path))
+    path = _locate(path)
     up = None if up is None else up_axis(up)
     for name, value in (("unit", unit), ("fps", fps)):
         if value is not None and not 0 < value < np.inf:
@@ -67,6 +67,13 @@ def read_motion(
         return source if isinstance(source, Motion) else convert(source, joint_map, up, unit)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _locate(name: str | os.PathLike[str]) -> Path:
+    sample = sample_motions().get(os.fspath(name))
+    if sample and Path(name).exists():
+        raise ValueError(f"{name} is both a shipped sample and a path here; name a motion file, such as {sample}")
+    return sample or Path(name)
 
 
 def _check_file(path: Path) -> None:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import trimesh
@@ -60,3 +62,43 @@ def test_mistakes_get_one_line_and_write_nothing(arguments, message, tmp_path):
     with pytest.raises(SystemExit, match=message):
         main(arguments)
     assert [path.name for path in tmp_path.iterdir()] == ["bend.npz"]
+
+
+@pytest.mark.parametrize(
+    ("line", "output"),
+    [
+        ("animate bend.npz", "bend.glb"),
+        ("mesh", "avatar.glb"),
+        ("motions sheet bend.npz", "motions.png"),
+        ("fit take/1.npy", "1.fit.json"),
+        ("fit take/1.npy -o me.json", "me.fit.png"),
+        ("track take", "take.bvh"),
+        ("finetune take/1.npy", "1.avatar"),
+    ],
+)
+def test_a_users_file_with_an_outputs_default_name_is_kept(line, output):
+    Path("take").mkdir()
+    np.save("take/1.npy", np.zeros((5, 3)))
+    Path(output).write_text("mine")
+    with pytest.raises(SystemExit, match=f"{output} exists"):
+        main(line.split())
+    assert Path(output).read_text() == "mine"
+
+
+def test_a_command_replaces_its_own_output_from_the_same_input_only():
+    main(["animate", "bend.npz", "--spacing", "0.03"])
+    first = Path("bend.glb").read_bytes()
+    main(["animate", "bend.npz", "--spacing", "0.03", "--fps", "10"])
+    second = Path("bend.glb").read_bytes()
+    avatar.write_motion(avatar.read_motion("bend.npz").mirror(), "other/bend.npz")
+    with pytest.raises(SystemExit, match=r"bend\.glb exists"):
+        main(["animate", "other/bend.npz"])
+    assert first != second == Path("bend.glb").read_bytes()
+
+
+def test_a_samples_name_that_is_also_a_local_path_is_ambiguous():
+    Path("walk").mkdir()
+    with pytest.raises(SystemExit, match="walk is both a shipped sample and a path here"):
+        main(["animate", "walk"])
+    main(["animate", "--spacing", "0.03"])
+    assert trimesh.load("walk.glb").extents[1] > 1.5
