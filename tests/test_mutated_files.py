@@ -17,7 +17,7 @@ from avatar.training.smpl_file import read_smpl
 POINTS = np.random.default_rng(0).normal(size=(30, 3))
 
 
-@pytest.mark.parametrize("name", ["cloud.xyz", "cloud.obj", "cloud.npy", "ascii.ply", "binary.ply"])
+@pytest.mark.parametrize("name", ["cloud.xyz", "cloud.pts", "cloud.obj", "cloud.npy", "ascii.ply", "binary.ply"])
 def test_clouds(fuzz, tmp_path, name):
     path = tmp_path / name
     if path.suffix == ".ply":
@@ -27,6 +27,13 @@ def test_clouds(fuzz, tmp_path, name):
     else:
         np.savetxt(path, POINTS, "v %g %g %g" if path.suffix == ".obj" else "%g")
     fuzz(path, "bytes" if name in ("cloud.npy", "binary.ply") else "text", lambda: read_scan(path, 100))
+
+
+@pytest.mark.parametrize("name", ["ascii.ply", "binary.ply", "mesh.stl", "mesh.glb"])
+def test_meshes(fuzz, tmp_path, name):
+    path = tmp_path / name
+    trimesh.creation.icosahedron().export(path, **({"encoding": path.stem} if path.suffix == ".ply" else {}))
+    fuzz(path, {"ascii.ply": "text", "mesh.glb": "glb"}.get(name, "bytes"), lambda: read_scan(path, 100))
 
 
 def test_characters(fuzz, tmp_path):

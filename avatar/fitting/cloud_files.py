@@ -1,42 +1,27 @@
-"""The points of PLY, OBJ, XYZ and NPY clouds, a block at a time. trimesh would read them whole."""
+"""What each kind of scan file holds: a cloud's points a block at a time, or a whole mesh."""
 
+import io
 import mmap
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import trimesh
 
 from avatar.files import reading
+from avatar.fitting.ply import Ply
+from avatar.fitting.tables import ROWS, Layout, parse_rows, table_rows
+from avatar.gltf.surface import read_surface
 
-ROWS = 200_000  # read at once
-_PLY_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
-_PLY_TYPES |= {"float": "f4", "double": "f8"}
-
-
-def file_rows(file: BinaryIO, path: Path) -> Iterator[np.ndarray] | None:
-    """Blocks (n, 3) of the cloud in `file`, which was opened at `path`, or None if it is a mesh."""
-    suffix = path.suffix.lower()
-    if suffix == ".npy":
-        return _npy_rows(file, path)
-    if suffix == ".ply":
-        return _ply_rows(file)
-    if suffix == ".xyz":
-        return _text_rows(_lines(path))
-    if suffix == ".obj" and not _has_faces(file):
-        return _text_rows(line[2:] for line in _lines(path) if line.startswith(("v ", "v\t")))
-    return None
-
-
-def _lines(path: Path) -> Iterator[str]:
-    with path.open(encoding="utf-8-sig", errors="replace") as text:
-        yield from text
-
-
-def _has_faces(file: BinaryIO) -> bool:
-    return any(re.search(rb"(?m)^\s*f\s", block + file.readline()) for block in iter(lambda: file.read(1 << 22), b""))
+#: Meshes, unlike clouds, are read whole.
+MAX_MESH_BYTES = 2 * 1024**3
+#: Vertices (V, 3) and faces (F, 3).
+Mesh = tuple[np.ndarray, np.ndarray]
+#: Given a file and the path at which it was opened, blocks (n, 3) of a cloud, or a mesh.
+Reader = Callable[[BinaryIO, Path], Iterator[np.ndarray] | Mesh]
 
 
 def array_rows(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -47,7 +32,68 @@ def array_rows(array: np.ndarray) -> Iterator[np.ndarray]:
         yield array[start : start + step, ..., :3].reshape(-1, 3)
 
 
-def _npy_rows(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
+def flattened(geometry: trimesh.parent.Geometry) -> Mesh:
+    """The meshes and clouds of a trimesh geometry or scene, where its nodes put them."""
+    scene = geometry if isinstance(geometry, trimesh.Scene) else trimesh.Scene(geometry)
+    clouds, faces, start = [np.empty((0, 3))], [np.empty((0, 3), int)], 0
+    for node in scene.graph.nodes_geometry:
+        transform, name = scene.graph[node]
+        piece = scene.geometry[name]
+        if isinstance(piece, trimesh.Trimesh | trimesh.PointCloud):
+            clouds.append(np.asarray(piece.vertices) @ transform[:3, :3].T + transform[:3, 3])
+            corners = _checked(np.asarray(getattr(piece, "faces", faces[0]), int).reshape(-1, 3), len(clouds[-1]))
+            faces.append(corners[:, :: -1 if np.linalg.det(transform) < 0 else 1] + start)
+            start += len(clouds[-1])
+    return np.concatenate(clouds), np.concatenate(faces)
+
+
+def _checked(faces: np.ndarray, vertices: int) -> np.ndarray:
+    if faces.size and not 0 <= faces.min() <= faces.max() < vertices:
+        raise ValueError("the mesh is damaged: a face names a vertex that does not exist")
+    return faces
+
+
+def _check_mesh_size(path: Path) -> None:
+    if (size := path.stat().st_size) > MAX_MESH_BYTES:
+        raise ValueError(f"the mesh has {size:,} bytes, over the limit of {MAX_MESH_BYTES:,}; save it as a point cloud")
+
+
+def _text(file: BinaryIO) -> io.TextIOWrapper:
+    """Only comments and names are ever anything but ASCII, so those that are not UTF-8 do no harm."""
+    file.seek(0)
+    return io.TextIOWrapper(file, "utf-8-sig", "replace")
+
+
+def _by_trimesh(data: bytes, kind: str) -> Mesh:
+    with reading("this", f"a readable {kind.upper()} file"):
+        return flattened(trimesh.load_scene(io.BytesIO(data), kind, process=False, skip_materials=True))
+
+
+def _table(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
+    with _text(file) as lines:
+        yield from table_rows(lines)
+
+
+def _pts(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
+    """A table in which the points of each scanner position follow their count, on a line of its own."""
+    promised = found = 0
+
+    def without_counts(line: str) -> str:
+        nonlocal promised
+        if not line.strip().isdecimal():
+            return line
+        promised += int(line)
+        return "\n"
+
+    with _text(file) as lines:
+        for rows in table_rows(map(without_counts, lines)):
+            found += len(rows)
+            yield rows
+    if found < promised:
+        raise ValueError(f"the file is cut short: it has {found:,} of its {promised:,} points")
+
+
+def _npy(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
     if file.read(6) != np.lib.format.MAGIC_PREFIX:
         raise ValueError("this is not a .npy file")
     with reading("this", "a readable .npy file"):
@@ -58,70 +104,52 @@ def _npy_rows(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
             array.base.madvise(mmap.MADV_DONTNEED)
 
 
-def _text_rows(lines: Iterable[str], columns: tuple[int, ...] | None = None) -> Iterator[np.ndarray]:
-    """Numbers separated by spaces, commas or semicolons, after any header lines."""
-    lines, header = iter(lines), ""
-    for line in islice(lines, 100):
-        if re.match(r"(?i)\s*(\"?([-+.\d][-+.,\de]*|nan|inf)\"?([\s,;]+|$)){3}", line):
-            break
-        header = line if line.strip() else header
-    else:
-        raise ValueError("no line near the top starts with three numbers, x y z, in UTF-8 text")
-    # Where something else separates the numbers, a comma between digits is a decimal comma.
-    decimal = ";" in line or ("," in line and re.search(r"\d\s+[-+\d]", line) and "." not in line)
-    table = str.maketrans({",": "." if decimal else " ", ";": " ", '"': " "})
-    width = len(line.partition("#")[0].translate(table).split())
-    columns = columns or _named_columns(header, width)
-    lines = chain([line], lines)
-    while block := "".join(islice(lines, ROWS)):
-        if block := re.sub("#.*", "", block).translate(table).strip():
-            rows = np.loadtxt(block.splitlines(), usecols=columns, ndmin=2)
-            if len(block.split()) != width * len(rows):  # the columns would shift
-                raise ValueError(f"not every row has {width} values; look for empty cells and thousands separators")
-            yield rows
+def _ply(file: BinaryIO, path: Path) -> Iterator[np.ndarray] | Mesh:
+    if not (ply := Ply(file)).has_faces:
+        return ply.points()
+    _check_mesh_size(path)
+    vertices, faces = ply.mesh()
+    return vertices, _checked(faces, len(vertices))
 
 
-def _named_columns(header: str, count: int) -> tuple[int, ...]:
-    """Where x, y and z are if `header` names all `count` columns, and otherwise the first three."""
-    names = re.findall(r"\w+", re.sub(r"\(.*?\)|\[.*?\]", "", header.lower()))  # less units, as in "x (mm)"
-    if len(names) == count - 1 and header.lstrip('"').startswith((",", ";", "\t")):  # pandas' unnamed index
-        names.insert(0, "")
-    return tuple(map(names.index, "xyz")) if len(names) == count and {*"xyz"} <= {*names} else (0, 1, 2)
+def _obj(file: BinaryIO, path: Path) -> Iterator[np.ndarray] | Mesh:
+    blocks = (block + file.readline() for block in iter(lambda: file.read(1 << 22), b""))
+    if not any(re.search(rb"[\r\n][ \t]*f[ \t]", b"\n" + block) for block in blocks):
+        return _obj_points(file)
+    _check_mesh_size(path)
+    with _text(file) as text:
+        return _by_trimesh(text.read().encode(), "obj")
 
 
-def _ply_rows(file: BinaryIO) -> Iterator[np.ndarray] | None:
-    """The vertices of a PLY cloud, a block at a time, or None if the file is a mesh."""
-    header, end, _ = file.read(1 << 16).partition(b"end_header")
-    text = header.decode("ascii", "replace")
-    elements = re.findall(r"(?m)^element\s+(\w+)\s+(\d+)\s*((?:^(?!element).*\n)*)", text)
-    if not end or not elements:
-        raise ValueError("this is not a PLY file: it has no complete header")
-    if elements[0][0] != "vertex" or any(name == "face" and int(count) for name, count, _ in elements):
-        return None
-    count, properties = int(elements[0][1]), re.findall(r"(?m)^property\s+(\w+)\s+(\S+)", elements[0][2])
-    names = [name for _, name in properties]
-    if not {"x", "y", "z"} <= set(names):
-        raise ValueError(f"its vertices have no x, y and z, only {', '.join(names)}")
-    file.seek(len(header))
-    file.readline()
-    if re.search(r"format\s+ascii", text):
-        lines = (line.decode("ascii", "replace") for line in islice(file, count))
-        return _counted(_text_rows(lines, tuple(map(names.index, "xyz"))) if count else iter(()), count)
-    try:
-        layout = np.dtype([(name, _PLY_TYPES.get(kind, kind)) for kind, name in properties])
-    except TypeError as error:
-        raise ValueError(f"its vertices have a property that cannot be read: {error}") from None
-    layout = layout.newbyteorder(">" if "binary_big_endian" in text else "<")
-    blocks = (np.fromfile(file, layout, min(ROWS, count - start)) for start in range(0, count, ROWS))
-    return _counted((np.column_stack([block[axis] for axis in "xyz"]) for block in blocks), count)
+def _obj_points(file: BinaryIO) -> Iterator[np.ndarray]:
+    with _text(file) as text:
+        lines = (line if line.lstrip().startswith(("v ", "v\t")) else "\n" for line in text)
+        number, first = next(((number, line) for number, line in enumerate(lines, 1) if line != "\n"), (0, ""))
+        if not first:
+            raise ValueError("no line holds a vertex, v x y z, in UTF-8 text")
+        width = max(4, len(first.partition("#")[0].split()))
+        yield from parse_rows(chain([first], lines), Layout(None, width, (1, 2, 3)), number)
 
 
-def _counted(blocks: Iterator[np.ndarray], expected: int) -> Iterator[np.ndarray]:
-    found = 0
-    for block in blocks:
-        if not len(block):
-            break
-        found += len(block)
-        yield block
-    if found < expected:
-        raise ValueError(f"the file is cut short: it has {found:,} of its {expected:,} points")
+def _stl(file: BinaryIO, path: Path) -> Mesh:
+    _check_mesh_size(path)
+    top = file.read(512)
+    if b"\0" in top:  # a binary file's header may start with "solid" too
+        size, found = 84 + 50 * int.from_bytes(top[80:84], "little"), path.stat().st_size
+        if found < size:
+            raise ValueError(f"it has {found:,} of a binary STL's {size:,} bytes; is it cut short?")
+        file.seek(0)
+        return _by_trimesh(file.read(size), "stl")
+    with _text(file) as lines:
+        text = lines.read()
+    if "endsolid" not in text[-1024:].lower():
+        raise ValueError("it does not end with an STL's 'endsolid'; is it cut short?")
+    return _by_trimesh(text.encode(), "stl")
+
+
+def _glb(file: BinaryIO, path: Path) -> Mesh:
+    return read_surface(path)
+
+
+READERS: dict[str, Reader] = {".ply": _ply, ".obj": _obj, ".glb": _glb, ".stl": _stl, ".npy": _npy, ".pts": _pts}
+READERS |= dict.fromkeys((".xyz", ".csv", ".txt"), _table)

@@ -9,14 +9,12 @@ import numpy as np
 import trimesh
 from numpy.typing import ArrayLike
 
-from avatar.files import reading
-from avatar.fitting.cloud_files import ROWS, array_rows, file_rows
+from avatar.fitting.cloud_files import READERS, array_rows, flattened
+from avatar.fitting.tables import ROWS
 
-#: The suffixes that `read_scan` reads.
-SUFFIXES = (".ply", ".obj", ".glb", ".stl", ".xyz", ".npy")
+#: The suffixes that mark a file in a folder as a scan. `read_scan` also reads .csv and .txt, which may be mere notes.
+SUFFIXES = tuple(suffix for suffix in READERS if suffix not in (".csv", ".txt"))
 SAMPLE = 200_000
-#: Meshes, unlike clouds, are read whole.
-MAX_MESH_BYTES = 2 * 1024**3
 _SEED = 0x5CA9  # not 0: points that were themselves drawn with seed 0 would be sorted by it, not shuffled
 _FARTHEST = 1e15  # scanners mark a missing return with the largest float, as well as with NaN
 
@@ -37,15 +35,16 @@ ScanLike = Scan | str | os.PathLike[str] | trimesh.parent.Geometry | ArrayLike
 
 @np.errstate(invalid="ignore", over="ignore")  # rows that are not finite are expected
 def read_scan(source: ScanLike, limit: int = SAMPLE) -> Scan:
-    """At most `limit` points of a PLY, OBJ, GLB, STL, XYZ or NPY file, a trimesh geometry, or an array (N, 3).
+    """At most `limit` points of a file, a trimesh geometry, or an array (N, 3).
 
-    An array may also be a depth camera's (H, W, 3), and columns after the third, such as colours, are ignored.
+    A file is PLY, OBJ, GLB, STL, NPY, or a text table: XYZ, CSV, PTS or TXT. An array may also be a depth camera's
+    (H, W, 3), and columns after the third, such as colours, are ignored.
     """
     if isinstance(source, Scan):
         normals = None if source.normals is None else source.normals[:limit]
         return Scan(source.points[:limit], normals, source.total, source.dropped)
     if isinstance(source, trimesh.parent.Geometry):
-        return _sample_geometry(source, limit)
+        return _sample_mesh(*flattened(source), limit)
     if not isinstance(source, str | os.PathLike):
         return _sample_rows(array_rows(np.asarray(source)), limit)
     path = Path(source)
@@ -59,17 +58,13 @@ def _read_file(path: Path, limit: int) -> Scan:
     size, suffix = path.stat().st_size, path.suffix.lower()
     if path.is_dir():
         raise ValueError("this is a folder, not a scan")
-    if suffix not in SUFFIXES:
-        raise ValueError(f"a scan's name must end in one of {', '.join(SUFFIXES)}")
+    if suffix not in READERS:
+        raise ValueError(f"a scan's name must end in one of {', '.join(READERS)}")
     if not size:
         raise ValueError("the file is empty")
     with path.open("rb") as file:
-        if (rows := file_rows(file, path)) is not None:
-            return _sample_rows(rows, limit)
-    if size > MAX_MESH_BYTES:
-        raise ValueError(f"the mesh has {size:,} bytes, over the limit of {MAX_MESH_BYTES:,}; save it as a point cloud")
-    with reading("this", f"a readable {suffix[1:].upper()} file"):
-        return _sample_geometry(trimesh.load_scene(path, process=False, skip_materials=True), limit)
+        content = READERS[suffix](file, path)
+        return _sample_mesh(*content, limit) if isinstance(content, tuple) else _sample_rows(content, limit)
 
 
 def _sample_rows(blocks: Iterable[np.ndarray], limit: int) -> Scan:
@@ -87,20 +82,7 @@ def _sample_rows(blocks: Iterable[np.ndarray], limit: int) -> Scan:
     return Scan(points[np.argsort(lots)[:limit]], None, total, dropped)
 
 
-def _sample_geometry(geometry: trimesh.parent.Geometry, limit: int) -> Scan:
-    scene = geometry if isinstance(geometry, trimesh.Scene) else trimesh.Scene(geometry)
-    clouds, faces, start = [np.empty((0, 3))], [np.empty((0, 3), int)], 0
-    for node in scene.graph.nodes_geometry:
-        transform, name = scene.graph[node]
-        piece = scene.geometry[name]
-        if isinstance(piece, trimesh.Trimesh | trimesh.PointCloud):
-            clouds.append(np.asarray(piece.vertices) @ transform[:3, :3].T + transform[:3, 3])
-            corners = np.asarray(getattr(piece, "faces", faces[0]), int).reshape(-1, 3)
-            if corners.size and not 0 <= corners.min() <= corners.max() < len(clouds[-1]):
-                raise ValueError("the mesh is damaged: a face names a vertex that does not exist")
-            faces.append(corners[:, :: -1 if np.linalg.det(transform) < 0 else 1] + start)
-            start += len(clouds[-1])
-    vertices, corners = np.concatenate(clouds), np.concatenate(faces)
+def _sample_mesh(vertices: np.ndarray, corners: np.ndarray, limit: int) -> Scan:
     finite = np.all(np.abs(vertices) < _FARTHEST, axis=1)
     corners = corners[finite[corners].all(axis=1)]
     blocks = np.array_split(corners, len(corners) // ROWS + 1)

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import UnidentifiedImageError
 
-from avatar.gltf.glb import read_glb
+from avatar.gltf.glb import check_embedded, read_glb, validating
+from avatar.gltf.materials import vertex_colours
 from avatar.gltf.rig import Rig, match_rig
-from avatar.gltf.scene import Scene
+from avatar.gltf.scene import Piece, Scene
+from avatar.gltf.surface import joined
 from avatar.runtime.skin import Skin, strongest_bones
 from avatar.skeleton import NUM_JOINTS
 
@@ -23,13 +24,14 @@ class Character(Skin):
 
     path: Path
     scene: Scene
+    pieces: list[Piece]  #: Those of the scene's that its skeleton moves.
     rig: Rig
 
     @cached_property
     def colours(self) -> np.ndarray:
         """(V, 3) each vertex's sRGB colour from 0 to 255, from the materials and textures."""
         with _blamed(self.path):
-            return self.scene.colours()
+            return vertex_colours(self.scene.glb, [piece.primitive for piece in self.pieces])
 
     @property
     def joint_map(self) -> dict[str, str]:
@@ -38,30 +40,42 @@ class Character(Skin):
 
 
 def read_character(path: str | os.PathLike[str], joint_map: Mapping[str, str] | None = None) -> Character:
-    """A rigged humanoid from a GLB file. `joint_map` names the bones of any of our joints that are found wrongly."""
+    """A rigged humanoid from a GLB or VRM file. `joint_map` names the bones of any joints that are found wrongly."""
     path = Path(path)
     with _blamed(path):
-        scene = Scene(read_glb(path))
-        return _character(path, scene, match_rig(scene, joint_map))
+        glb = read_glb(path)
+        if not any("skin" in node for node in glb.document.get("nodes", [])):
+            raise ValueError("it has no skeleton; rig it first, or make an avatar of it with `avatar finetune`")
+        for entry in glb.document.get("buffers", []) + glb.document.get("images", []):
+            check_embedded(entry.get("uri", "data:"))  # an animated copy would be saved without that file
+        scene = Scene(glb)
+        pieces = list(_rigged(scene))
+        if not all(np.isfinite(piece.primitive.vertices).all() for piece in pieces):
+            raise ValueError("some of its vertices are not finite")
+        rig = match_rig(scene, pieces, joint_map)
+        vertices, faces = joined(pieces, rig.world)
+        normals = np.vstack([piece.normals(rig.world) for piece in pieces], dtype=np.float32)
+        carried = np.eye(NUM_JOINTS)[[rig.carriers.get(node, 0) for node in range(len(scene.nodes))]]
+        weights = np.vstack([piece.weights @ carried[piece.bones] for piece in pieces], dtype=np.float32)
+        skin = vertices.astype(np.float32), normals, faces, rig.joints, *strongest_bones(weights)
+        return Character(*skin, path, scene, pieces, rig)
 
 
 @contextmanager
 def _blamed(path: Path) -> Iterator[None]:
-    """Turn whatever a damaged document leads to into one ValueError."""
     try:
-        with np.errstate(over="raise", invalid="raise", divide="raise"):
+        with validating(), np.errstate(over="raise", invalid="raise", divide="raise"):
             yield
-    except (ValueError, UnidentifiedImageError) as error:
+    except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid glTF: {error!r}") from None
 
 
-def _character(path: Path, scene: Scene, rig: Rig) -> Character:
-    posed = [piece.posed(rig.world) for piece in scene.pieces]
-    vertices, normals = (np.vstack(arrays, dtype=np.float32) for arrays in zip(*posed, strict=True))
-    starts = np.cumsum([0, *(len(piece.mesh.vertices) for piece in scene.pieces[:-1])])
-    faces = np.vstack([piece.mesh.faces + start for piece, start in zip(scene.pieces, starts, strict=True)])
-    carried = np.eye(NUM_JOINTS)[[rig.carriers.get(node, 0) for node in range(len(scene.nodes))]]
-    weights = np.vstack([piece.weights @ carried[piece.bones] for piece in scene.pieces], dtype=np.float32)
-    return Character(vertices, normals, faces, rig.joints, *strongest_bones(weights), path, scene, rig)
+def _rigged(scene: Scene) -> Iterator[Piece]:
+    """The skinned meshes, and the rigid ones that a bone holds, as that bone's. Anything else is scenery."""
+    bones = {joint for skin in scene.glb.document["skins"] for joint in skin["joints"]}
+    for piece in scene.pieces:
+        holder, binds = piece.bones[0], piece.inverse_binds
+        while holder >= 0 and holder not in bones:
+            holder, binds = scene.parents[holder], scene.local[holder] @ binds
+        if holder >= 0 and len(piece.primitive.faces):
+            yield piece if piece.skin is not None else replace(piece, bones=np.array([holder]), inverse_binds=binds)

@@ -1,20 +1,31 @@
 """The binary glTF 2.0 container: a JSON document and the arrays it describes."""
 
+import base64
 import json
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import meshopt
 import numpy as np
 
-from avatar.files import atomic_path
+from avatar.files import atomic_path, reading
 
 VERTEX_DATA, INDEX_DATA = 34962, 34963
+#: Sparse, compressed and repeated data can describe far more than the file's own size.
+MAX_BYTES = 2 * 1024**3
 _DTYPES = {5120: "<i1", 5121: "<u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
-_COMPRESSIONS = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression"}
+_MESHOPT = ("EXT_meshopt_compression", "KHR_meshopt_compression")
+# How the names of the extensions that a file may require begin: first those that we read, then those that move nothing.
+_EXTENSIONS = (
+    *(*_MESHOPT, "KHR_draco_mesh_compression", "KHR_mesh_quantization", "VRM"),
+    *("KHR_materials_", "KHR_texture_", "EXT_texture_", "KHR_lights_", "EXT_lights_", "KHR_animation_", "KHR_xmp"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,19 +34,30 @@ class Glb:
 
     document: dict[str, Any]
     content: bytearray = field(default_factory=bytearray)
+    _decoded: dict[tuple[str, int], bytes] = field(default_factory=dict, init=False, repr=False)
+
+    def item(self, kind: str, index: int) -> dict[str, Any]:
+        """An entry of the document's list called `kind`."""
+        if index not in range(len(self.document.get(kind, []))):
+            raise ValueError(f"it refers to {kind}[{index}], which does not exist")
+        return self.document[kind][index]
 
     def append(self, kind: str, entry: dict[str, Any]) -> int:
         """Add `entry` to the document's list called `kind`, and return its index."""
         self.document.setdefault(kind, []).append(entry)
         return len(self.document[kind]) - 1
 
+    def add_view(self, data: bytes, target: int | None = None) -> int:
+        """Append `data`, and return its buffer view's index."""
+        view = {"buffer": 0, "byteOffset": len(self.content), "byteLength": len(data)}
+        self.content.extend(data + bytes(-len(data) % 4))
+        return self.append("bufferViews", view | ({"target": target} if target else {}))
+
     def add(self, values: np.ndarray, dtype: str = "<f4", target: int | None = None) -> int:
         """Append one element for each row of `values`, and return their accessor's index."""
         rows = np.asarray(values, dtype).reshape(len(values), -1)
-        view = {"buffer": 0, "byteOffset": len(self.content), "byteLength": rows.nbytes}
-        self.content.extend(rows.tobytes() + bytes(-rows.nbytes % 4))
         accessor = {
-            "bufferView": self.append("bufferViews", view | ({"target": target} if target else {})),
+            "bufferView": self.add_view(rows.tobytes(), target),
             "componentType": next(code for code, name in _DTYPES.items() if name == dtype),
             "type": next(name for name, width in _WIDTHS.items() if width == rows.shape[1]),
             "count": len(rows),
@@ -44,29 +66,51 @@ class Glb:
         }
         return self.append("accessors", accessor)
 
-    def view(self, index: int) -> bytearray:
-        view = self.document["bufferViews"][index]
-        if view["buffer"]:
-            raise ValueError("it has data outside its binary chunk; export it as one self-contained .glb")
-        start = view.get("byteOffset", 0)
-        return self.content[start : start + view["byteLength"]]
+    def view(self, index: int) -> memoryview:
+        """The bytes of a buffer view, decompressed."""
+        view = self.item("bufferViews", index)
+        packed = next((view["extensions"][name] for name in _MESHOPT if name in view.get("extensions", {})), None)
+        if packed is None:
+            return self._span(view)
+        if ("view", index) not in self._decoded:
+            check_size(packed["count"] * packed["byteStride"])
+            data, layout = bytes(self._span(packed)), (packed["count"], packed["byteStride"], packed["mode"])
+            with reading(f"buffer view {index}", "readable meshopt data"):
+                self._decoded["view", index] = meshopt.decode_gltf_buffer(data, *layout, packed.get("filter")).tobytes()
+        return memoryview(self._decoded["view", index])
 
-    def read(self, index: int) -> np.ndarray:
-        """(count, width) the values of an accessor."""
-        accessor = self.document["accessors"][index]
-        values = self._rows(accessor)
+    def _span(self, span: dict[str, Any]) -> memoryview:
+        index, start, length = span["buffer"], span.get("byteOffset", 0), span["byteLength"]
+        if index and ("buffer", index) not in self._decoded:
+            self._decoded["buffer", index] = embedded(self.item("buffers", index)["uri"])
+        buffer = self._decoded["buffer", index] if index else self.content
+        if not 0 <= start <= start + length <= len(buffer):
+            raise ValueError(f"it refers to bytes {start:,} to {start + length:,} of a buffer that has {len(buffer):,}")
+        return memoryview(buffer)[start : start + length]
+
+    def read(self, index: int, unpacked: np.ndarray | None = None) -> np.ndarray:
+        """(count, width) the values of an accessor. An extension may have `unpacked` its elements from elsewhere."""
+        accessor = self.item("accessors", index)
+        dtype, shape = np.dtype(_DTYPES[accessor["componentType"]]), (accessor["count"], _WIDTHS[accessor["type"]])
+        check_size(shape[0] * shape[1] * dtype.itemsize)
+        if unpacked is not None:
+            values = unpacked.astype(dtype).reshape(-1, shape[1])
+        else:
+            values = self._elements(accessor, dtype, shape) if "bufferView" in accessor else np.zeros(shape, dtype)
         if sparse := accessor.get("sparse"):
-            rows = self._rows({"count": sparse["count"], "type": "SCALAR"} | sparse["indices"])[:, 0]
-            values[rows] = self._rows(accessor | {"count": sparse["count"], "byteOffset": 0} | sparse["values"])
-        if not np.isfinite(values).all():
-            raise ValueError(f"accessor {index} holds values that are not finite")
-        return values / np.iinfo(values.dtype).max if accessor.get("normalized") else values
+            indices, count = sparse["indices"], sparse["count"]
+            rows = self._elements(indices, np.dtype(_DTYPES[indices["componentType"]]), (count, 1))[:, 0]
+            values[rows] = self._elements(sparse["values"], dtype, (count, shape[1]))
+        if accessor.get("normalized") and dtype.kind != "f":
+            return np.maximum(values / np.iinfo(dtype).max, -1)
+        return values
 
-    def _rows(self, accessor: dict[str, Any]) -> np.ndarray:
-        dtype, width = np.dtype(_DTYPES[accessor["componentType"]]), _WIDTHS[accessor["type"]]
-        stride = self.document["bufferViews"][accessor["bufferView"]].get("byteStride", width * dtype.itemsize)
-        data, start = self.view(accessor["bufferView"]), accessor.get("byteOffset", 0)
-        return np.ndarray((accessor["count"], width), dtype, data, start, (stride, dtype.itemsize))
+    def _elements(self, source: dict[str, Any], dtype: np.dtype, shape: tuple[int, int]) -> np.ndarray:
+        size, data, start = shape[1] * dtype.itemsize, self.view(source["bufferView"]), source.get("byteOffset", 0)
+        stride = self.item("bufferViews", source["bufferView"]).get("byteStride") or size
+        if start < 0 or stride < size or start + (shape[0] - 1) * stride + size > len(data):
+            raise ValueError(f"buffer view {source['bufferView']} does not hold its {shape[0]:,} elements")
+        return np.ndarray(shape, dtype, data, start, (stride, dtype.itemsize)).copy()
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the file atomically."""
@@ -80,20 +124,50 @@ class Glb:
 
 
 def read_glb(path: Path) -> Glb:
-    """A self-contained, uncompressed GLB file."""
+    """A GLB file that requires no extension unknown to us."""
     with path.open("rb") as file:
         magic, version, length, text_length = struct.unpack("<4sIII4x", file.read(20).ljust(20))
         if (magic, version) != (b"glTF", 2):
             raise ValueError("it is not binary glTF 2.0; export it as .glb")
         if length > (size := path.stat().st_size):
             raise ValueError(f"it has {size:,} of its {length:,} bytes; is it cut short?")
-        document = json.loads(file.read(min(text_length, size)))
-        content = file.read(min(int.from_bytes(file.read(8)[:4], "little"), size))
-    if not all(isinstance(document.get(kind, []), list) for kind in ("animations", "accessors", "bufferViews")):
-        raise ValueError("its animations, accessors and buffer views must be lists")
-    if packed := _COMPRESSIONS & set(document.get("extensionsRequired", [])):
-        raise ValueError(f"its meshes are packed with {packed.pop()}; export it without compression")
-    for entry in document.get("buffers", [])[:1] + document.get("images", []):
-        if not entry.get("uri", "data:image").startswith("data:image"):
-            raise ValueError(f"it needs the separate file {entry['uri'][:80]!r}; export it as one self-contained .glb")
-    return Glb(document, bytearray(content + bytes(-len(content) % 4)))
+        check_size(size)
+        with reading("its first chunk", "JSON"):
+            document = json.loads(file.read(min(text_length, size)))
+        chunk_length, kind = struct.unpack("<I4s", file.read(8).ljust(8))
+        content = bytearray(file.read(min(chunk_length, size)) if kind == b"BIN\0" else b"")
+    lists = ("animations", "accessors", "bufferViews", "buffers")
+    if not all(isinstance(document.get(kind, []), list) for kind in lists):
+        raise ValueError(f"its {', '.join(lists)} must be lists")
+    if unknown := [name for name in document.get("extensionsRequired", []) if not name.startswith(_EXTENSIONS)]:
+        raise ValueError(f"it requires the extension {unknown[0]}, which we cannot read; export it without")
+    if document.get("buffers") and "uri" in document["buffers"][0]:
+        content = bytearray(embedded(document["buffers"][0]["uri"]))
+    content.extend(bytes(-len(content) % 4))
+    return Glb(document, content)
+
+
+def embedded(uri: str) -> bytes:
+    """The content of a data URI. No other kind is followed."""
+    check_embedded(uri)
+    return base64.b64decode(uri.partition(",")[2])
+
+
+def check_embedded(uri: str) -> None:
+    if not uri.startswith("data:"):
+        raise ValueError(f"it needs the separate file {uri[:80]!r}; export it as one self-contained .glb")
+
+
+def check_size(size: int) -> None:
+    """Refuse to unpack `size` bytes, if that is too many."""
+    if size > MAX_BYTES:
+        raise ValueError(f"it unpacks to at least {size:,} bytes, over the limit of {MAX_BYTES:,}")
+
+
+@contextmanager
+def validating() -> Iterator[None]:
+    """Turn whatever a damaged document leads to into a ValueError."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"it is not valid glTF: {error!r}") from None

@@ -1,60 +1,71 @@
-"""What a rigged glTF file shows: its tree of nodes, and the meshes that they move."""
+"""What a glTF file shows: its tree of nodes, and the meshes that they place or move."""
 
-import base64
-import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import trimesh
-from PIL import Image
 from scipy import sparse
-from scipy.linalg import polar
 
-from avatar.gltf.glb import Glb
+from avatar.gltf.glb import Glb, check_size
+from avatar.gltf.primitive import POINTS, TRIANGLE_FAN, TRIANGLE_STRIP, TRIANGLES, Primitive
 from avatar.skeleton import quaternion_to_matrix, rotate, unit
-
-_TRIANGLES = 4
-_GAMMA = 2.2  # between glTF's linear factors and the sRGB of textures, nearly
 
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """One primitive of a mesh, in the mesh's own coordinates."""
+    """A primitive as one node shows it. One that is not skinned has that node as its only bone."""
 
-    primitive: dict[str, Any]
-    mesh: trimesh.Trimesh
+    primitive: Primitive
+    skin: int | None
     bones: np.ndarray  #: (J,) the nodes that move it.
     inverse_binds: np.ndarray  #: (J, 4, 4) from the mesh's coordinates to each bone's.
     weights: sparse.csr_array  #: (V, J)
 
-    def posed(self, world: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Vertices and normals, each (V, 3), given every node's `world` matrix (N, 4, 4)."""
-        blended = (self.weights @ (world[self.bones] @ self.inverse_binds)[:, :3].reshape(-1, 12)).reshape(-1, 3, 4)
-        vertices, normals = (rotate(blended[..., :3], rows) for rows in (self.mesh.vertices, self.mesh.vertex_normals))
-        return vertices + blended[..., 3], unit(normals)
+    @property
+    def moving(self) -> np.ndarray:
+        """(J,) whether each bone moves any vertex."""
+        return self.weights.sum(axis=0) > 0
+
+    def vertices(self, world: np.ndarray) -> np.ndarray:
+        """(V, 3) given every node's `world` matrix (N, 4, 4)."""
+        matrices = self._matrices(world)
+        if len(matrices) == 1:
+            return self.primitive.vertices @ matrices[0, :, :3].T + matrices[0, :, 3]
+        return rotate(matrices[..., :3], self.primitive.vertices) + matrices[..., 3]
+
+    def normals(self, world: np.ndarray) -> np.ndarray:
+        """(V, 3) by the inverse transpose, which is the cofactor matrix over the determinant."""
+        rows = self._matrices(world)[..., :3]
+        cofactors = np.cross(rows[:, [1, 2, 0]], rows[:, [2, 0, 1]])
+        signs = np.sign(np.vecdot(rows[:, 0], cofactors[:, 0]))
+        return unit(signs[:, None] * rotate(cofactors, self.primitive.normals))
+
+    def _matrices(self, world: np.ndarray) -> np.ndarray:
+        """(V, 3, 4), or (1, 3, 4) if all vertices share one."""
+        matrices = (world[self.bones] @ self.inverse_binds)[:, :3]
+        return matrices if len(self.bones) == 1 else (self.weights @ matrices.reshape(-1, 12)).reshape(-1, 3, 4)
 
 
 class Scene:
-    """The default scene. `parents` maps each node, after its parent, to that parent or -1."""
+    """`pieces` are the points and triangles of the default scene, or of every node if the file has no scenes."""
 
     def __init__(self, glb: Glb) -> None:
         self.glb, self.nodes = glb, glb.document.get("nodes", [])
-        if not any("skin" in node for node in self.nodes):
-            raise ValueError("it has no skeleton; rig it first, or make an avatar of it with `avatar finetune`")
-        self.parents: dict[int, int] = {}
-        pending = [(root, -1) for root in glb.document["scenes"][glb.document.get("scene", 0)]["nodes"]]
-        for index, parent in pending:
-            if index not in range(len(self.nodes)):
-                raise ValueError(f"its tree names node {index}, which does not exist")
-            if index in self.parents:
-                raise ValueError(f"node {index} is in its tree twice")
-            self.parents[index] = parent
-            pending += [(child, index) for child in self.nodes[index].get("children", [])]
+        self.parents = _parents(glb)  #: Maps each node, after its parent, to that parent or -1.
         self.local = np.array([_matrix(node) for node in self.nodes])
-        self.pieces = [piece for index in self.parents if "mesh" in self.nodes[index] for piece in self._pieces(index)]
-        if not self.pieces:
-            raise ValueError("its skeleton moves no triangles")
+        shown = set(self.parents)
+        if glb.document.get("scenes"):
+            shown = set(glb.item("scenes", glb.document.get("scene", 0)).get("nodes", []))
+            for index, parent in self.parents.items():
+                if parent in shown:
+                    shown.add(index)
+        drawn = [(index, entry) for index in self.parents if index in shown for entry in self._primitives(index)]
+        check_size(sum(_size(glb, entry) for _, entry in drawn))
+        mirrored = np.linalg.det(self.world({})) < 0
+        self.pieces = [self._piece(index, entry, mirrored[index]) for index, entry in drawn]
+        if strays := {bone for piece in self.pieces for bone in piece.bones[piece.moving]} - shown:
+            raise ValueError(f"the bone {self.name(min(strays))!r} moves a mesh, but is not in its scene")
 
     def name(self, index: int) -> str:
         return self.nodes[index].get("name") or f"node {index}"
@@ -66,90 +77,78 @@ class Scene:
             world[index] = fixed[index] if index in fixed else world[parent] @ self.local[index]
         return world
 
-    def rest(self) -> np.ndarray:
-        """`world` in the pose the skin was bound in, if the file was saved in another."""
-        world = self.world({})
-        piece = max(self.pieces, key=lambda piece: np.count_nonzero(piece.weights.sum(axis=0)))
-        shares = piece.weights.sum(axis=0)
-        bones, binds = piece.bones[shares > 0], piece.inverse_binds[shares > 0]
-        placements = world[bones] @ binds
-        turns = np.array([polar(matrix[:3, :3])[0] for matrix in placements])
-        if np.ptp(turns, axis=0).max() < 0.03:
-            return world
-        # Meshes are modelled along the axes, so the turn that the saved pose gave this one is undone.
-        upright = np.eye(4)
-        upright[:3, :3] = turns[0].T * np.linalg.det(turns[0])
-        return self.world({-1: upright} | dict(zip(bones, upright @ placements[0] @ np.linalg.inv(binds), strict=True)))
+    def _primitives(self, index: int) -> Iterator[dict[str, Any]]:
+        if "mesh" in self.nodes[index]:
+            for entry in self.glb.item("meshes", self.nodes[index]["mesh"])["primitives"]:
+                is_line = entry.get("mode", TRIANGLES) not in (POINTS, TRIANGLES, TRIANGLE_STRIP, TRIANGLE_FAN)
+                if "POSITION" in entry["attributes"] and not is_line:
+                    yield entry
 
-    def _pieces(self, index: int) -> list[Piece]:
-        """A node's skinned mesh, or the rigid one that it holds for a bone. Anything else is scenery."""
-        glb, node, pieces = self.glb, self.nodes[index], []
-        if "skin" in node:
-            skin = glb.document["skins"][node["skin"]]
-            bones, binds = skin["joints"], np.tile(np.eye(4), (len(skin["joints"]), 1, 1))
-            if "inverseBindMatrices" in skin:
-                binds = glb.read(skin["inverseBindMatrices"]).reshape(-1, 4, 4)[: len(bones)].mT.astype(float)
-        else:
-            holders = {joint for skin in glb.document["skins"] for joint in skin["joints"]}
-            bones, binds = [index], np.eye(4)[None]
-            while bones[0] not in holders:
-                bones, binds = [self.parents[bones[0]]], self.local[bones[0]] @ binds
-                if bones[0] < 0:
-                    return []
-        for primitive in glb.document["meshes"][node["mesh"]]["primitives"]:
-            if primitive.get("mode", _TRIANGLES) != _TRIANGLES:
-                continue
-            arrays = {name: glb.read(accessor) for name, accessor in primitive["attributes"].items()}
-            count = len(arrays["POSITION"])
-            faces = glb.read(primitive["indices"]) if "indices" in primitive else np.arange(count)
-            mesh = trimesh.Trimesh(
-                arrays["POSITION"], faces.reshape(-1, 3), vertex_normals=arrays.get("NORMAL"), process=False
-            )
-            columns, shares = np.zeros((count, 1), int), np.ones((count, 1))
-            if "skin" in node:
-                columns, shares = (
-                    np.hstack([arrays[name] for name in sorted(arrays) if name.startswith(kind)])
-                    for kind in ("JOINTS_", "WEIGHTS_")
-                )
-            shares = shares + 1e-9 * ~shares.any(axis=1, keepdims=True)
-            rows = np.arange(count).repeat(shares.shape[1])
-            shares = (shares / shares.sum(axis=1, keepdims=True)).ravel()
-            weights = sparse.csr_array((shares, (rows, columns.ravel())), (count, len(bones)))
-            pieces.append(Piece(primitive, mesh, np.array(bones), binds, weights))
-        return pieces
+    def _piece(self, index: int, entry: dict[str, Any], mirrored: bool) -> Piece:
+        glb, node = self.glb, self.nodes[index]
+        morph_weights = node.get("weights", glb.item("meshes", node["mesh"]).get("weights", []))
+        primitive = Primitive(glb, entry, morph_weights, mirrored)
+        if "skin" not in node or "JOINTS_0" not in entry["attributes"]:
+            weights = sparse.csr_array(np.ones((len(primitive.vertices), 1), np.float32))
+            return Piece(primitive, None, np.array([index]), np.eye(4)[None], weights)
+        skin = glb.item("skins", node["skin"])
+        if not set(skin["joints"]) <= self.parents.keys():
+            raise ValueError(f"skin {node['skin']} names a node that does not exist")
+        bones = np.array(skin["joints"])
+        binds = np.tile(np.eye(4), (len(bones), 1, 1))
+        if "inverseBindMatrices" in skin:
+            binds = glb.read(skin["inverseBindMatrices"]).reshape(-1, 4, 4)[: len(bones)].mT.astype(float)
+        if len(binds) < len(bones) or not np.isfinite(binds).all():
+            raise ValueError(f"skin {node['skin']} lacks a finite inverse bind matrix for some of its joints")
+        return Piece(primitive, node["skin"], bones, binds, _weights(primitive, len(bones)))
 
-    def colours(self) -> np.ndarray:
-        """(V, 3) the base colour of the pieces' vertices, in sRGB from 0 to 255."""
-        glb, colours, images = self.glb, [], {}
-        for piece in self.pieces:
-            attributes = piece.primitive["attributes"]
-            material = glb.document["materials"][piece.primitive["material"]] if "material" in piece.primitive else {}
-            surface = material.get("pbrMetallicRoughness", {})
-            colour = np.tile(surface.get("baseColorFactor", [1.0] * 4)[:3], (len(piece.mesh.vertices), 1))
-            if "COLOR_0" in attributes:
-                colour = colour * glb.read(attributes["COLOR_0"])[:, :3]
-            texture = surface.get("baseColorTexture")
-            if texture and (source := glb.document["textures"][texture["index"]].get("source")) is not None:
-                if source not in images:
-                    images[source] = self._pixels(glb.document["images"][source])
-                rows, columns, _ = images[source].shape
-                places = glb.read(attributes[f"TEXCOORD_{texture.get('texCoord', 0)}"]) * (columns, rows) // 1
-                x, y = places.astype(int).T
-                colour = colour * (images[source][y % rows, x % columns] / 255) ** _GAMMA
-            colours.append(colour)
-        return (255 * np.vstack(colours).clip(0, 1) ** (1 / _GAMMA)).round().astype(np.uint8)
 
-    def _pixels(self, image: dict[str, Any]) -> np.ndarray:
-        data = (
-            base64.b64decode(image["uri"].partition(",")[2]) if "uri" in image else self.glb.view(image["bufferView"])
-        )
-        return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+def _parents(glb: Glb) -> dict[int, int]:
+    nodes, above = glb.document.get("nodes", []), {}
+    for index, node in enumerate(nodes):
+        for child in node.get("children", []):
+            glb.item("nodes", child)
+            if child in above:
+                raise ValueError(f"node {child} is in its tree twice")
+            above[child] = index
+    order = [index for index in range(len(nodes)) if index not in above]
+    for index in order:
+        order += nodes[index].get("children", [])
+    if looped := above.keys() - set(order):
+        raise ValueError(f"its tree has a loop at or above node {min(looped)}")
+    return {index: above.get(index, -1) for index in order}
 
 
 def _matrix(node: dict[str, Any]) -> np.ndarray:
-    if "matrix" in node:
-        return np.reshape(node["matrix"], (4, 4)).T.astype(float)
     matrix = np.eye(4)
-    matrix[:3, :3] = quaternion_to_matrix(np.roll(node.get("rotation", (0, 0, 0, 1)), 1)) * node.get("scale", 1)
-    matrix[:3, 3] = node.get("translation", 0)
+    if "matrix" in node:
+        matrix[:] = np.reshape(node["matrix"], (4, 4)).T
+    else:
+        matrix[:3, :3] = quaternion_to_matrix(np.roll(node.get("rotation", (0, 0, 0, 1)), 1)) * node.get("scale", 1)
+        matrix[:3, 3] = node.get("translation", 0)
+    if not np.isfinite(matrix).all():
+        raise ValueError(f"the transform of node {node.get('name', '')!r} is not finite")
     return matrix
+
+
+def _size(glb: Glb, entry: dict[str, Any]) -> int:
+    """The bytes of a primitive's positions and indices, at four a number."""
+    indices = glb.item("accessors", entry["indices"])["count"] if "indices" in entry else 0
+    return 4 * (3 * glb.item("accessors", entry["attributes"]["POSITION"])["count"] + indices)
+
+
+def _weights(primitive: Primitive, bones: int) -> sparse.csr_array:
+    """(V, bones) each vertex's shares, which sum to 1."""
+    sets = range(sum(name.startswith("JOINTS_") for name in primitive.entry["attributes"]))
+    columns, shares = (np.hstack([primitive.attribute(f"{kind}_{n}") for n in sets]) for kind in ("JOINTS", "WEIGHTS"))
+    if not columns.shape == shares.shape == (len(primitive.vertices), 4 * len(sets)):
+        raise ValueError("a mesh's joints and weights do not match its vertices")
+    if not np.isfinite(shares).all() or (shares < -1e-4).any():
+        raise ValueError("a mesh's weights are negative or not finite")
+    shares = shares.astype(float)
+    shares[~(shares > 0).any(axis=1), 0] = 1  # a vertex that was left unpainted follows the first joint that it names
+    used = shares > 0
+    if columns.dtype.kind != "u" or columns[used].max(initial=0) >= bones:
+        raise ValueError("a vertex names a joint that its skin does not have")
+    shares /= shares.sum(axis=1, keepdims=True)
+    return sparse.csr_array((shares[used], (used.nonzero()[0], columns[used])), (len(shares), bones))

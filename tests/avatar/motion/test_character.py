@@ -148,6 +148,93 @@ def test_an_artists_character_keeps_everything_and_stands_on_the_floor(
     assert len(np.unique(character.colours, axis=0)) == 2
 
 
+def split_by_height(glb, heights, own_skins):
+    """Cut the mesh into layers. With `own_skins` each is bound in a frame of its own, as quantisers leave them."""
+    (primitive,), skin = glb.document["meshes"][0]["primitives"], glb.document["skins"][0]
+    arrays = {name: glb.read(index) for name, index in primitive["attributes"].items()}
+    binds, shapes = glb.read(skin["inverseBindMatrices"]).reshape(-1, 4, 4).mT, glb.read(primitive["indices"])[:12]
+    layers = np.digitize(arrays["POSITION"][:, 1].reshape(-1, 4).mean(axis=1), heights).repeat(4)
+    glb.document["scenes"][0]["nodes"].pop()
+    for layer in range(len(heights) + 1):
+        part, number = {name: rows[layers == layer] for name, rows in arrays.items()}, 0
+        if own_skins:
+            used, part["JOINTS_0"][:, 0] = np.unique(part["JOINTS_0"][:, 0], return_inverse=True)
+            part["POSITION"] /= 2 + layer
+            scaled = glb.add((binds[used] * [*[2 + layer] * 3, 1]).mT)
+            number = glb.append("skins", {"joints": used.tolist(), "inverseBindMatrices": scaled})
+        faces = (np.arange(0, len(part["POSITION"]), 4)[:, None] + shapes.T).ravel()
+        attributes = {name: glb.add(rows, rows.dtype.str.replace("|", "<")) for name, rows in part.items()}
+        mesh = glb.append("meshes", {"primitives": [{"attributes": attributes, "indices": glb.add(faces, "<u4")}]})
+        glb.document["scenes"][0]["nodes"].append(glb.append("nodes", {"mesh": mesh, "skin": number}))
+
+
+def same_body(character, expected):
+    np.testing.assert_allclose(character.joints, expected.joints, atol=1e-4)
+    np.testing.assert_allclose(np.sort(character.vertices, axis=0), np.sort(expected.vertices, axis=0), atol=1e-4)
+
+
+@pytest.mark.parametrize("own_skins", [False, True])
+def test_the_bind_pose_is_gathered_from_all_meshes(rig_nodes, walk, tmp_path, own_skins):
+    write_character(tmp_path / "whole.glb", rig_nodes("mixamo"), bound=A_POSE)
+    saved = 0 * A_POSE if own_skins else walk.poses[7] + 0.1
+    write_character(path := tmp_path / "cut.glb", rig_nodes("mixamo"), bound=A_POSE, saved=saved)
+    split_by_height(glb := read_glb(path), [1.45] if own_skins else [0.5, 1.2, 1.45], own_skins)
+    glb.write(path)
+    same_body(avatar.read_character(path), avatar.read_character(tmp_path / "whole.glb"))
+
+
+def test_a_bone_that_moves_no_skin_is_bound_too_unless_its_matrix_is_junk(rig_nodes, tmp_path):
+    """Some rigs weight only the twist bones of their arms."""
+    rig = rig_nodes("unreal")
+    write_character(tmp_path / "whole.glb", rig, bound=A_POSE)
+    write_character(path := tmp_path / "twist.glb", rig, bound=A_POSE, saved=0 * A_POSE)
+    glb, names = read_glb(path), list(rig)
+    attributes, skin = glb.document["meshes"][0]["primitives"][0]["attributes"], glb.document["skins"][0]
+    bones, binds = glb.read(attributes["JOINTS_0"]), glb.read(skin["inverseBindMatrices"])
+    for side in "lr":
+        for old, new in [("upperarm", "upperarm_twist_01"), ("lowerarm", "lowerarm_twist_01"), ("ball", "foot")]:
+            bones[bones == names.index(f"{old}_{side}")] = names.index(f"{new}_{side}")
+    binds[names.index("ball_l")], binds[names.index("ball_r")] = 0, np.eye(4).ravel()
+    attributes["JOINTS_0"], skin["inverseBindMatrices"] = glb.add(bones, "<u1"), glb.add(binds)
+    glb.write(path)
+    same_body(avatar.read_character(path), avatar.read_character(tmp_path / "whole.glb"))
+
+
+def test_default_morph_weights_shape_the_character(mixamo):
+    glb, plain = read_glb(mixamo), avatar.read_character(mixamo)
+    (primitive,) = glb.document["meshes"][0]["primitives"]
+    primitive["targets"] = [{"POSITION": glb.add(glb.read(primitive["attributes"]["POSITION"]) * [0, 0.5, 0])}]
+    glb.document["meshes"][0]["weights"] = [0.5]
+    glb.write(mixamo)
+    character = avatar.read_character(mixamo)
+    assert np.ptp(character.vertices[:, 1]) == pytest.approx(1.25 * np.ptp(plain.vertices[:, 1]), rel=1e-3)
+    assert character.joint_map == plain.joint_map
+
+
+@pytest.mark.parametrize("version", [0, 1])
+def test_a_vrm_files_humanoid_map_names_the_bones(rig_nodes, tmp_path, version):
+    """Its author chose the twist bones as elbows, which no search would, and gave every bone the same name."""
+    rig, path = rig_nodes("daz"), tmp_path / "hero.vrm"
+    write_character(path, rig)
+    limbs = {"UpperLeg": "ThighBend", "LowerLeg": "Shin", "Foot": "Foot"}
+    limbs |= {"UpperArm": "ShldrBend", "LowerArm": "ForearmTwist", "Hand": "hand"}
+    names = {side + bone: side[0] + name for side in ("left", "right") for bone, name in limbs.items()}
+    names |= {"hips": "hip", "spine": "abdomenLower", "chest": "chestUpper", "head": "head"}
+    glb, bones = read_glb(path), {bone: {"node": list(rig).index(name)} for bone, name in names.items()}
+    listed = [{"bone": bone} | entry for bone, entry in (bones | {"upperChest": {"node": -1}}).items()]
+    extension, content = [("VRM", listed), ("VRMC_vrm", bones)][version]
+    glb.document["extensions"] = {extension: {"humanoid": {"humanBones": content}}}
+    glb.write(path)
+    assert avatar.read_character(path).joint_map["left_elbow"] == "lForearmTwist"
+    assert avatar.read_character(path, {"left_elbow": "lForearmBend"}).joint_map["left_elbow"] == "lForearmBend"
+    for node in glb.document["nodes"]:
+        node["name"] = "bone"
+    glb.write(path)
+    found = {joint: list(rig)[node] for joint, node in avatar.read_character(path).rig.bones.items()}
+    assert (found["right_elbow"], found["spine3"]) == ("rForearmTwist", "chestUpper")
+    assert len(set(found.values())) == len(found)
+
+
 def test_earlier_animations_are_kept_after_the_new_one(mixamo, walk):
     main(["animate", "walk.npz", "--character", "hero.glb", "-o", "once.glb"])
     main(["animate", "walk.npz", "--character", "once.glb", "-o", "twice.glb", "--fps", "10"])
@@ -163,12 +250,13 @@ def test_a_joint_map_overrides_the_search(mixamo):
     ("change", "message"),
     [
         (lambda file: file["nodes"][-1].pop("skin"), "has no skeleton"),
-        (lambda file: file.update(extensionsRequired=["KHR_draco_mesh_compression"]), "without compression"),
+        (lambda file: file.update(extensionsRequired=["EXT_mesh_gpu_instancing"]), "EXT_mesh_gpu_inst"),
         (lambda file: file.update(images=[{"uri": "skin.png"}]), "separate file 'skin.png'"),
         (lambda file: file["nodes"][5].update(children=[0]), "in its tree twice"),
-        (lambda file: file["accessors"][0].update(count=10**9), "not valid glTF|buffer"),
-        (lambda file: file.pop("meshes"), "not valid glTF"),
-        (lambda file: file["nodes"][3].update(children=[4]), "not a humanoid"),
+        (lambda file: file["accessors"][0].update(count=10**9), "over the limit"),
+        (lambda file: file["accessors"][0].update(count=10**4), "does not hold its 10,000 elements"),
+        (lambda file: file["meshes"][0].clear(), "not valid glTF"),
+        (lambda file: file["nodes"][3].update(children=[4]), "not in its scene"),
     ],
 )
 def test_unusable_characters_are_refused(mixamo, change, message):
