@@ -30,6 +30,8 @@ from avatar.skeleton import NUM_JOINTS
 
 _REFINED = 3000  # points
 _ATTEMPTS = 5  # candidates
+_CENTIMETRE, _INCH, _FOOT = 0.01, 0.0254, 0.3048
+_SMALL = PERSON[1] * _CENTIMETRE / _INCH  # metres: anything shorter, read in centimetres, may be a person in inches
 
 shipped = cache(load)
 
@@ -72,7 +74,7 @@ def fit(
     model: an avatar other than the shipped one.
     start: an earlier fit in the same frame, whose unit and up axis are kept and whose body is tried first.
     shape: (96,) the person's shape, if it is known. It is kept as it is.
-    unit: metres in one of the scan's units. By default 1, 0.01 or 0.001, whichever gives a person's size.
+    unit: metres in one of the scan's units. By default whichever of m, cm, mm, in and ft shows a person.
     up: the scan's up axis, such as "Z" or "-Y". It decides only the result's frame: any orientation is fitted.
 
     A scan that shows no person gives a result whose `success` is false. A file that cannot be read raises ValueError.
@@ -124,21 +126,36 @@ def find_person(
         placement = np.append(checked("translation", start.translation, 3), checked("pose", start.pose, NUM_JOINTS, 3))
         hint = carried(placement[None], in_metres(start.transform))[0], checked("shape", start.shape, SHAPE_SIZE)
     misses = []
-    for candidate in islice(candidates(points, unit, None if hint is None else hint[0][:3]), _ATTEMPTS):
+    for candidate in _readings(points, unit, None if hint is None else hint[0][:3]):
         found = _fit_candidate(model, candidate, shape, hint)
         distances = model.sdf(candidate.points, *found.body)
         if above := off_pedestal(candidate, model.joints(*found.body), distances):  # legs stretch into a pedestal
             found = _fit_candidate(model, above, shape, hint)
-        if not found.verdict.objection():
-            return found
-        misses.append(found)
+        if found.verdict.objection():
+            misses.append(found)
+            continue
+        # Read in centimetres, an adult scanned in inches can pass for a small body that is curled up, if an odd one.
+        if unit is None and candidate.unit == _CENTIMETRE and length(candidate.points) < _SMALL:
+            rival = find_person(model, scan, shape, _INCH)
+            if isinstance(rival, Found) and not rival.verdict.objection():
+                return min(found, rival, key=lambda each: each.verdict.strangeness)
+        return found
     if misses:
         return max(misses, key=lambda miss: miss.verdict.inliers)
-    reading = f"with a unit of {unit:g} m" if unit else "in metres, centimetres or millimetres (or give its unit)"
+    reading = f"with a unit of {unit:g} m" if unit else "in m, cm, mm, inches or feet (or give its unit)"
     return (
         f"the scan is {length(points):.3g} units long, and apart from flat surfaces and stray points holds nothing "
         f"of a person's size, {PERSON[0]} to {PERSON[1]} m, {reading}"
     )
+
+
+def _readings(points: np.ndarray, unit: float | None, near: np.ndarray | None) -> Iterator[Candidate]:
+    """The candidates that are worth a fit, likeliest first: those in metric units, then inches and feet."""
+    yield from islice(candidates(points, unit, near), _ATTEMPTS)
+    for each in (_INCH, _FOOT) if unit is None else ():
+        # Shrink anything enough and it lies close to some body, so these rarer units must give an adult's size.
+        if each * length(points) > _SMALL:
+            yield from islice((large for large in candidates(points, each, near) if length(large.points) > _SMALL), 2)
 
 
 def _fit_candidate(

@@ -106,6 +106,16 @@ def test_what_is_given_is_kept(model, person):
     np.testing.assert_array_equal(again.transform, fit.transform)
 
 
+@pytest.mark.parametrize(("unit", "arms"), [(0.0254, -1.3), (0.0254, 1.3), (0.3048, -1.3)])
+def test_inches_and_feet_are_recognised(model, unit, arms):
+    """With the arms raised, a scan in inches also fits a small, odd body in centimetres."""
+    shape, pose = model.sample_shape(6), np.zeros((24, 3))
+    pose[[16, 17], 2] = arms, -arms
+    fit = avatar.fit(sample(model.mesh(shape, pose, spacing=0.025), 400) / unit)
+    assert fit.unit == pytest.approx(unit)
+    assert joint_error(model, fit, model.joints(shape, pose) / unit) < 0.02
+
+
 def test_palms_that_face_forwards(model):
     pose = np.zeros((24, 3))
     pose[[16, 17]] = Rotation.from_euler("xz", [[-0.8, -1.1], [-0.8, 1.1]]).as_rotvec()
