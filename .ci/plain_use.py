@@ -1,0 +1,51 @@
+"""Fit a scan of each format and run a README's snippets, in the current folder. `.ci/lowest` runs this."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import trimesh
+
+import avatar
+from avatar.fitting.cloud_files import READERS
+
+
+def fit_each_format() -> None:
+    model = avatar.load()
+    mesh = model.mesh(spacing=0.02)
+    points = np.asarray(trimesh.sample.sample_surface(mesh, 500, seed=0)[0])
+    for suffix in (".glb", ".obj", ".ply", ".stl"):
+        mesh.export(f"scan{suffix}")
+    np.save("scan.npy", points)
+    np.savetxt("scan.xyz", points)
+    np.savetxt("scan.txt", points, delimiter="\t")
+    np.savetxt("scan.csv", points[:, ::-1], delimiter=",", header="z,y,x", comments="")
+    np.savetxt("scan.pts", points, header=str(len(points)), comments="")
+    for suffix in READERS:
+        fit = avatar.fit(avatar.read_scan(f"scan{suffix}", 500))
+        assert fit.success, f"{suffix}: {fit.reason}"
+        joints = fit.to_scan(model.joints(fit.shape, fit.pose, fit.translation))
+        error = np.linalg.norm(joints - model.joints(), axis=1).mean()
+        print(f"scan{suffix}: joints within {1000 * error:.1f} mm on average", flush=True)
+        assert error < 0.02
+
+
+def run_snippets(readme: str) -> None:
+    """Each must succeed, or say in one line which extra it needs."""
+    for block in re.findall(r"(?ms)^```python\n(.*?)^```", readme):
+        subprocess.run([sys.executable, "-c", block], check=True, timeout=120)
+    lines = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", readme)).replace("scripts/demo", "shapegym demo")
+    commands = re.findall(r"(?m)^(?:avatar|shapegym) .*", lines.replace("\\\n", " "))
+    assert commands, "the README shows no commands"
+    for command in commands:
+        print(command, flush=True)
+        done = subprocess.run(command, shell=True, stderr=subprocess.PIPE, text=True, timeout=120)
+        needs_extra = re.search(r"pip install '\.\[\w+\]'\s*$", done.stderr) and "Traceback" not in done.stderr
+        assert done.returncode == 0 or needs_extra, done.stderr
+
+
+if __name__ == "__main__":
+    fit_each_format()
+    run_snippets(Path(sys.argv[1]).read_text(encoding="utf-8"))
