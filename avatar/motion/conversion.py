@@ -36,7 +36,7 @@ def convert(capture: Capture, joint_map: Mapping[str, str] | None, up: str | Non
     held = int(np.argmax((values[:2000] != values[0]).any(axis=1)))
     opening = sample(values[: held + 10])
     dropped = placement.count_calibration_frames(
-        np.stack(list(opening.positions.values()), axis=1) / opening.leg_length()
+        np.stack(list(opening.positions.values()), axis=1) / opening.leg_length(), capture.fps
     )
     values = values[dropped:]
     rows = placement.sample_frames(len(values), _SAMPLES)

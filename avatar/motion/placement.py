@@ -114,14 +114,28 @@ def sample_frames(frames: int, most: int) -> np.ndarray:
     return np.linspace(0, frames - 1, min(frames, most)).round().astype(int)
 
 
-def count_calibration_frames(joints: np.ndarray) -> int:
-    """How many leading frames of `joints` (n, J, 3), in leg lengths, are a pose that the movement jumps away from."""
+def count_calibration_frames(joints: np.ndarray, fps: float) -> int:
+    """How many leading frames of `joints` (n, J, 3), in leg lengths, are a pose that the movement jumps away from.
+
+    A file that has been filtered spreads the jump over several frames, which are counted too.
+    """
     steps = np.linalg.norm(np.diff(joints, axis=0), axis=-1).max(axis=1)
     # How far each frame is from where the next two say that it should be.
     surprises = np.linalg.norm(np.diff(joints, 2, axis=0), axis=-1).mean(axis=1)
     held = int(np.argmax(steps > 1e-6)) if len(steps) else 0
+    if blended := _count_blended_frames(steps[held:], fps):
+        return held + blended
     for last in reversed(range(held, min(held + 3, len(surprises) - 1))):
         usual = np.median(surprises[last + 1 : last + 6])
         if surprises[last] > max(0.02, 5 * usual) and steps[last] > 2 * steps[last + 1]:
             return last + 1
+    return 0
+
+
+def _count_blended_frames(steps: np.ndarray, fps: float) -> int:
+    """The length of an opening rush that no body could make: a third of a leg in 0.1 s, and then a dead stop."""
+    for end in range(3, min(int(0.1 * fps), len(steps) - 2) + 1):
+        stopped = steps[end] < 0.25 * steps[:end].max() and steps[end + 1] > 0.7 * steps[end]
+        if stopped and steps[:end].sum() > 0.33 and steps[:3].min() > max(3 * steps[end:].max(), 0.05):
+            return end
     return 0

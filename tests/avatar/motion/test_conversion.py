@@ -73,6 +73,15 @@ def test_leading_calibration_frames_are_dropped(write_rig, walk, held):
     np.testing.assert_array_equal(motion.source_frames, held + np.arange(len(walk)))
 
 
+def test_a_calibration_pose_that_blends_in_is_dropped(write_rig, walk):
+    fast = walk.resample(120)
+    share = np.interp(np.arange(len(fast)), range(6), (0, 0.35, 0.6, 0.8, 0.95, 1))
+    poses = np.tile(walk.poses[0], (len(fast), 1, 1)) * share[:, None, None]
+    poses[:, 18, 1] += np.linspace(0, 0.5, len(fast))
+    motion = read_motion(write_rig("xsens", type(walk)(poses, fast.translations, 120)))
+    assert motion.origin.dropped_frames == 5
+
+
 def test_a_sloping_floor_is_levelled(write_rig, walk):
     slope, poses = Rotation.from_euler("x", -1.5, degrees=True), np.tile(walk.poses[:30], (4, 1, 1))
     steps = np.concatenate([walk.translations[:30] + np.array([0, 0, n * walk.translations[30, 2]]) for n in range(4)])
