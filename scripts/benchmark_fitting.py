@@ -99,7 +99,7 @@ class Benchmark:
     @cached_property
     def withheld(self) -> dict[Path, str]:
         """Each clip's category."""
-        categories = {path: clip.category for clip, path in clip_paths().items()}
+        categories = {path: clip.category for clip, path in (clip_paths("poses") | clip_paths("skills")).items()}
         return {path: categories[path] for path in sorted(split_clips(list(categories))[1])}
 
     def fit(self, scan: Any) -> avatar.Fit:

@@ -51,7 +51,9 @@ def peak_megabytes(function: Callable[[], Any]) -> float:
 
 def benchmark_import(folder: Path) -> None:
     rows: dict[str, list[tuple[float, float]]] = {}
-    for path in sorted(path for path in folder.glob("*/*") if path.suffix in SUFFIXES):
+    for path in sorted(
+        path for path in folder.glob("*/*") if path.parent.name != "library" and path.suffix in SUFFIXES
+    ):
         try:
             motion, seconds = timed(partial(read_motion, path))
         except ValueError as error:
@@ -132,7 +134,7 @@ def benchmark_scaling(folder: Path, lengths: tuple[float, ...]) -> None:
 
 def main(settings: Settings) -> None:
     folder = settings.folder or library.clip_folder()
-    library.clip_paths(root=folder)
+    library.clip_paths("poses", folder)
     if "import" in settings.parts:
         benchmark_import(folder)
     if "retarget" in settings.parts:

@@ -129,7 +129,7 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Download:
-    """Fetch the training clips (about 90 MB) from their pinned public addresses, checking each checksum."""
+    """Fetch the training clips (about 430 MB) from their pinned public addresses, checking each checksum."""
 
     folder: Path | None = None
     """Where to keep them. Default: $AVATAR_MOTIONS, or else your cache folder."""

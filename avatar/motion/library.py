@@ -19,6 +19,7 @@ CREDITS = """\
 CMU Graphics Lab Motion Capture Database (files named by number): mocap.cs.cmu.edu, created with funding from NSF
   grant EIA-0196217. BVH conversion by Bruce Hahne. Free to use, but not to resell as data.
 ACCAD Open Motion Project, The Ohio State University (Female1_*, Male1_*): CC BY 3.0, as third-party copies state.
+100STYLE, by Ian Mason, Sebastian Starke and Taku Komura (*_reference.bvh): CC BY 4.0, as third-party copies state.
 DeepMimic, by Xue Bin Peng (humanoid3d_*): from an MIT-licensed repository.
 """
 _MAX_BYTES = 64 * 1024**2
@@ -26,13 +27,21 @@ _MAX_BYTES = 64 * 1024**2
 
 @dataclass(frozen=True)
 class Clip:
-    """A file of the library. `folder` is "skills" or "poses"; `category`, such as "walk", is model-labelled."""
+    """A file of the library, in the `folder` "skills", "poses" or "library". Both labels are model-labelled.
+
+    Clips for tracking have a `split`, one of `SPLITS`, a `kind` that is coarser than their `category`, their
+    length, and the `fps` to read them at, which a few files state wrongly.
+    """
 
     folder: str
     name: str
     category: str
     sha256: str
     url: str
+    split: str = ""
+    kind: str = ""
+    fps: float = 0.0
+    seconds: float = 0.0
 
     def path(self, root: str | os.PathLike[str] | None = None) -> Path:
         """Where the file belongs under `root`, which defaults to `clip_folder()`."""
@@ -41,24 +50,39 @@ class Clip:
 
 def _read_manifest() -> tuple[Clip, ...]:
     rows = Path(__file__).with_name("clips.tsv").read_text(encoding="utf-8").splitlines()
-    return tuple(Clip(**row) for row in csv.DictReader(rows, delimiter="\t"))
+    table = csv.reader(rows[1:], delimiter="\t")
+    return tuple(Clip(*words, float(fps), float(seconds)) for *words, fps, seconds in table)  # type: ignore[call-arg,arg-type]
 
 
 #: Every file to download: motions and ASF skeletons.
 FILES = _read_manifest()
+#: "validation" is the part of "train" that our own training sets aside, to choose designs and checkpoints on.
+SPLITS = ("train", "validation", "test")
 
 
 def clip_folder() -> Path:
-    """The folder that holds skills/ and poses/: $AVATAR_MOTIONS, or else the user's cache. It may not exist yet."""
+    """The folder that holds the clip folders: $AVATAR_MOTIONS, or else the user's cache. It may not exist yet."""
     return Path(os.environ.get("AVATAR_MOTIONS") or user_cache_path("shapegym", appauthor=False) / "motions")
 
 
 def clip_paths(folder: str | None = None, root: str | os.PathLike[str] | None = None) -> dict[Clip, Path]:
-    """The downloaded clips of one `folder`, or of both. Raises FileNotFoundError if any is missing; never downloads."""
+    """The downloaded clips of one `folder`, or of all. Raises FileNotFoundError if any is missing; never downloads."""
     folders = sorted({clip.folder for clip in FILES})
     if folder not in (None, *folders):
         raise ValueError(f"There is no clip folder {folder!r}; choose from {', '.join(folders)}")
-    paths = {clip: clip.path(root) for clip in FILES if folder in (None, clip.folder)}
+    return _downloaded([clip for clip in FILES if folder in (None, clip.folder)], root)
+
+
+def split_paths(split: str, root: str | os.PathLike[str] | None = None) -> dict[Clip, Path]:
+    """The downloaded clips of one of `SPLITS`. "train" includes "validation"."""
+    if split not in SPLITS:
+        raise ValueError(f"There is no split {split!r}; choose from {', '.join(SPLITS)}")
+    wanted = ("train", "validation") if split == "train" else (split,)
+    return _downloaded([clip for clip in FILES if clip.split in wanted], root)
+
+
+def _downloaded(clips: Sequence[Clip], root: str | os.PathLike[str] | None) -> dict[Clip, Path]:
+    paths = {clip: clip.path(root) for clip in clips}
     if missing := [path for path in paths.values() if not path.is_file()]:
         raise FileNotFoundError(
             f"{len(missing)} of {len(paths)} motion files are missing, such as {missing[0]}; "

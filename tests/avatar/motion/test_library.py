@@ -63,7 +63,28 @@ def test_failures_leave_no_file_and_do_not_stop_the_rest(served, tmp_path):
 def test_the_manifest_describes_the_public_files(data_folder, mocap_folder):
     with (data_folder / "mocap.tsv").open() as file:
         urls = {row["url"] for row in csv.DictReader(file, delimiter="\t") if row["folder"] != "foreign"}
-    assert {clip.url for clip in library.FILES} == urls
-    assert len(library.clip_paths(root=mocap_folder)) == 146
+    with (data_folder / "library.tsv").open() as file:
+        tracked = {row["file"]: row for row in csv.DictReader(file, delimiter="\t")}
+    assert {clip.url for clip in library.FILES} == urls | {row["url"] for row in tracked.values()}
+    assert sum(len(library.clip_paths(folder, mocap_folder)) for folder in ("skills", "poses")) == 146
     for clip in library.FILES:
-        assert hashlib.sha256(clip.path(mocap_folder).read_bytes()).hexdigest() == clip.sha256
+        if clip.folder == "library":
+            assert clip.sha256 == tracked[clip.name]["sha256"]
+        else:
+            assert hashlib.sha256(clip.path(mocap_folder).read_bytes()).hexdigest() == clip.sha256
+        if clip.split:
+            row = tracked[clip.name]
+            assert (clip.split == "test", clip.kind, clip.fps) == (
+                row["split"] == "test",
+                row["kind"],
+                float(row["fps"]),
+            )
+
+
+def test_validation_is_a_part_of_train_and_test_is_apart(tmp_path):
+    for clip in library.FILES:
+        clip.path(tmp_path).parent.mkdir(exist_ok=True)
+        clip.path(tmp_path).touch()
+    train, validation, test = (set(library.split_paths(split, tmp_path)) for split in library.SPLITS)
+    assert (len(train), len(test)) == (474, 47) and validation < train
+    assert not {clip.sha256 for clip in train} & {clip.sha256 for clip in test}
