@@ -8,6 +8,7 @@ from avatar.commands import dispatch
 COMMANDS = {
     "demo": "watch a trained humanoid do a task on several bodies",
     "train": "train a policy with PPO",
+    "tracker": "train the tracker, or fine-tune it on a clip that it loses",
     "skills": "train a skill embedding on motion capture, or redraw the paper's figures",
     "evaluate": "measure a policy's success and motion quality on many bodies",
     "play": "show a policy or a motion file in a window, a video or a film strip",

@@ -30,8 +30,10 @@ class Evaluate:
     extrapolation-train or -test."""
     avatar: tuple[Path, ...] = ()
     """People's bodies: files of `avatar fit`, folders of `avatar finetune`, or .npy files of shape numbers."""
-    episodes: int = 100
-    """Episodes on each body."""
+    episodes: int | None = None
+    """Episodes on each body: 100 by default."""
+    motions: tuple[str, ...] = ()
+    """For a tracker: files, folders, samples (the default) or splits of the library. The benchmark is test."""
     seed: int = 0
     integrator: Literal["discrete", "implicitfast"] = "discrete"
     """implicitfast runs physics at 240 Hz, to check that the policy does not rely on the training integrator."""
@@ -49,7 +51,9 @@ def main(args: Sequence[str], prog: str) -> None:
     command = tyro.cli(Evaluate, args=args, prog=prog)
     policy = load_policy(command.policy)
     for path in command.output:
-        check_output(path, SUFFIXES, [policy.path, *body_files([*command.avatar, *command.shapes])])
+        check_output(
+            path, SUFFIXES, [policy.path, *map(Path, command.motions), *body_files([*command.avatar, *command.shapes])]
+        )
     people = tuple(map(read_avatar, command.avatar))
     report = evaluate(
         policy,
@@ -62,6 +66,7 @@ def main(args: Sequence[str], prog: str) -> None:
         device=command.device,
         simulator=command.simulator,
         threads=command.threads,
+        **({"motions": command.motions} if command.motions else {}),
     )
     print(report)
     for path in command.output:

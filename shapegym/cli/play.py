@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count, islice, repeat
+from itertools import count, cycle, islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,11 +15,15 @@ from avatar.motion.samples import sample_motions
 from shapegym.body.avatars import read_avatar
 from shapegym.body.shape import BodyShape, parse_shapes
 from shapegym.envs.policy import Policy, load_policy
-from shapegym.envs.registry import BUILT_IN
+from shapegym.envs.registry import BUILT_IN, task_of
+from shapegym.evaluation.imitation import TRACKER
+from shapegym.motions.clips import Clip, resolve_clips
 from shapegym.playback.show import ANIMATIONS, SUFFIXES, Framing, Scene, save, show_window
-from shapegym.playback.take import Take, perform, record
+from shapegym.playback.take import Take, posed, record, simulated
+from shapegym.policies.skills import Skills
 from shapegym.sim.opengl import has_screen
 from shapegym.sim.scene import MOST_FIGURES
+from shapegym.tasks.track import Track
 
 if TYPE_CHECKING:
     from avatar.gltf.character import Character
@@ -49,8 +53,12 @@ class Play:
     """Draw a skin in place of the mannequin. By default only avatars have one."""
     task: str | None = None
     """The policy's own by default. Name a task of yours as my_module:MyTask-v0."""
+    physics: bool = False
+    """Simulate a motion with the shipped tracker, instead of posing the body."""
     skills: str | None = None
-    """Simulate a motion through this embedding, such as universal, instead of posing the body."""
+    """Or simulate it through this embedding, such as universal."""
+    motions: tuple[str, ...] = ()
+    """What a tracker, such as track or one that you fine-tuned, performs in turn: files, folders or samples."""
     seed: int = 0
     episode: int = 0
     """The first episode, numbered as in `shapegym evaluate`."""
@@ -93,14 +101,33 @@ def _character(command: Play) -> "Character | None":
     return avatar.read_character(command.character, parse_joint_map(command.joints))
 
 
-def _scenes(command: Play, policy: Policy | None, shapes: Sequence[BodyShape]) -> Iterator[Scene]:
-    if policy is None:
-        yield from repeat(perform(avatar.read_motion(command.source), shapes, command.skills))
-        return
+def _performances(clips: Sequence[Clip], shapes: Sequence[BodyShape], follower: Policy | Skills) -> Iterator[Scene]:
+    for clip in clips:
+        takes = simulated(clip, shapes, follower)
+        print(*(f"{clip.name} on {take.shape}: {take.outcome}" for take in takes), sep="\n")
+        yield takes
+
+
+def _episodes(command: Play, policy: Policy, shapes: Sequence[BodyShape]) -> Iterator[Scene]:
     for episode in count(command.episode):
         takes = record(policy, shapes, command.task, seed=command.seed, episode=episode)
         print(f"Episode {episode}: {sum(take.outcome == 'succeeded' for take in takes)} of {len(takes)} succeeded")
         yield takes
+
+
+def _scenes(command: Play, policy: Policy | None, shapes: Sequence[BodyShape]) -> tuple[Iterator[Scene], int]:
+    """Scenes without end, and how many of them a file holds by default."""
+    if policy is None and not (command.physics or command.skills):
+        return repeat(posed(avatar.read_motion(command.source), shapes)), 1
+    if policy is None:
+        follower = Skills(command.skills) if command.skills else load_policy(TRACKER)
+        return cycle(_performances(resolve_clips(command.source), shapes, follower)), 1
+    if issubclass(task_of(command.task or policy.env_id), Track):
+        clips = resolve_clips(command.motions or None)
+        return cycle(_performances(clips, shapes, policy)), len(clips)
+    if command.motions:
+        raise ValueError(f"--motions is for a tracker, but this policy is for {policy.env_id}")
+    return _episodes(command, policy, shapes), 1
 
 
 def play(command: Play) -> None:
@@ -112,14 +139,18 @@ def play(command: Play) -> None:
     policy = None if is_motion else load_policy(command.source)
     if policy and command.skills:
         raise ValueError("--skills is for motion files; a policy names its own skills")
+    if command.motions and not policy:
+        raise ValueError("--motions is for a tracker; to simulate one motion, give --physics")
     suffix = command.output and command.output.suffix.lower()
     if command.output:
-        check_output(command.output, SUFFIXES, [source, command.character])
+        check_output(command.output, SUFFIXES, [source, command.character, *map(Path, command.motions)])
     character = _character(command)
     shapes = _shapes(command, character)
     if command.web:
         if policy is None or command.output or len(shapes) > 1:
             raise ValueError("--web plays a policy on one body, and writes no file")
+        if issubclass(task_of(command.task or policy.env_id), Track):
+            raise ValueError("--web cannot play a tracker yet; leave it out for a window, or write a file")
         from shapegym.playback.web import serve
 
         serve(policy, shapes[0], character, task=command.task, seed=command.seed, host=command.host, port=command.port)
@@ -129,9 +160,10 @@ def play(command: Play) -> None:
         wanted = take.shape.physique is not None if command.skin is None else command.skin
         return take.dressed(character, len(shapes)) if character or (wanted and suffix not in ANIMATIONS) else take
 
-    scenes = ([dressed(take) for take in scene] for scene in _scenes(command, policy, shapes))
+    bare, in_a_file = _scenes(command, policy, shapes)
+    scenes = ([dressed(take) for take in scene] for scene in bare)
     if command.output:
-        save(list(islice(scenes, command.episodes or 1)), command.output, command.framing)
+        save(list(islice(scenes, command.episodes or in_a_file)), command.output, command.framing)
         print(f"Wrote {command.output}")
     elif has_screen():
         show_window(islice(scenes, command.episodes), command.framing)

@@ -43,8 +43,8 @@ class Train:
 def _train(args: Sequence[str], prog: str) -> None:
     require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors")
     from avatar.training import distributed
-    from shapegym.training.checkpoint import read_record
-    from shapegym.training.skills.run import WEIGHTS_FILE, latest_state, train_skills
+    from shapegym.training.checkpoint import WEIGHTS_FILE, latest_state, read_record
+    from shapegym.training.skills.run import train_skills
 
     early = run_parser(prog)
     early.add_argument("--start", type=lambda name: skills_folder(name, WEIGHTS_FILE))

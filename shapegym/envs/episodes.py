@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from inspect import signature
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -18,9 +19,9 @@ from shapegym.envs.transition import Transition
 from shapegym.policies.skills import HOLD, Skills
 from shapegym.sim.cpu import ALL, Rows, Work
 from shapegym.sim.simulators import Engine
-from shapegym.sim.state import Array, State
+from shapegym.sim.state import Array, Memory, State
 from shapegym.tasks.observation import conditioning_vector, observe_body
-from shapegym.tasks.task import Random, Task, standing_start
+from shapegym.tasks.task import Bodies, Random, Task, standing_start
 
 OBSERVATION_LIMIT = 1000.0
 _GRAVITY = 9.81
@@ -34,7 +35,7 @@ class Episodes:
     actions are that embedding's latents, at 6 Hz. `threads` defaults to every core, and never changes a result.
 
     `simulator` is "mujoco", or one of MJX's implementations, "jax" and "warp". By default it is "mujoco" on the
-    `device` "cpu" and "jax" on "cuda".
+    `device` "cpu" and "jax" on "cuda". Other keywords are the task's own, such as Track's `motions`.
     """
 
     def __init__(
@@ -54,22 +55,27 @@ class Episodes:
         simulator: str | None = None,
         integrator: str = "discrete",
         threads: int | None = None,
+        **task_arguments: Any,
     ) -> None:
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"The number of environments must be a whole number from 1 up, not {count!r}")
-        self.task = task() if isinstance(task, type) else task
+        self.task = _made(task, task_arguments)
         self.count = count
         self.conditioning = conditioning
         self.skills = None if skills is None else Skills.of(skills)
         self.reward_weights = _merged_weights(self.task, reward_weights or {})
         self.length = _steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
         engine = Engine.choose(device, simulator, integrator)
+        if self.task.memory and engine.simulator != "mujoco":
+            name = type(self.task).__name__
+            raise ValueError(f"{name} keeps a memory, which MJX cannot run yet: leave out device and simulator")
         self.integrator = integrator
         self.randomize = randomize or weights is not None or ranges is not None
         self.set_shapes(shapes, weights, ranges)
         first = self.distribution.shapes
         bodies = [build_body(first[row % len(first)], integrator) for row in range(count)]
         self.sim = engine.simulate(bodies, threads)
+        self.sim.memory = {name: np.repeat([value], count, axis=0) for name, value in self.task.memory.items()}
         self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
         self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn
         self._has_goal = False
@@ -129,11 +135,13 @@ class Episodes:
         wanted = zip(ids.tolist(), map(self._draw_shape, ids.tolist()) if shapes is None else shapes, strict=True)
         new = {row: build_body(shape, self.integrator) for row, shape in wanted if shape != self.shape(row)}
         self.sim.set_bodies(list(new), list(new.values()))
-        body = Sizes(*self.sim.sizes[ids].T)
+        body = Bodies(*self.sim.sizes[ids].T)
+        body.shapes, body.rows = [self.shape(row) for row in ids.tolist()], ids
         start = self.task.start(body, Random(generators))
         self._has_goal = start.goal is not None
         self.sim.goal[ids] = 0.0 if start.goal is None else start.goal
-        self.sim.place(ids, start.qpos)
+        self._remember(ids, {**self.task.memory, **start.memory})
+        self.sim.place(ids, start.qpos, start.qvel)
         if start.drop:
             self.sim.drop(ids)
         if self.lift:
@@ -141,6 +149,10 @@ class Episodes:
         self.clock[ids] = self._held[ids] = 0
         self._running[ids] = True
         return self.observe(self.sim.state(rows))
+
+    def _remember(self, rows: Rows, values: Memory) -> None:
+        for name, value in values.items():
+            self.sim.memory[name][rows] = value
 
     def _aid(self, ids: np.ndarray) -> None:
         lift = np.array([self.lift.get(self.shape(row), 0.0) for row in ids])
@@ -209,27 +221,29 @@ class Episodes:
         target *= ACTION_SCALE
         target += STANDING_POSE
         diverged = self.sim.step(rows, target, meanwhile)
-        terms, reached, fallen, observation = self.sim.compute(self._assess, rows, observe)
+        if self.task.memory:
+            self._remember(rows, self.task.advance(self.sim.state(rows)))
+        terms, reached, failed, finished, observation = self.sim.compute(self._assess, rows, observe)
         terms = np.asarray(terms, dtype=float)
         self.clock[rows] = clock = self.clock[rows] + 1
         self._held[rows] = held = (self._held[rows] + 1) * reached
-        terminated = diverged if fallen is None else diverged | fallen
-        truncated = (clock >= self.length) & ~terminated
+        terminated = diverged if failed is None else diverged | failed
+        out_of_time = clock >= self.length
+        truncated = (out_of_time if finished is None else out_of_time | finished) & ~terminated
         self._running[rows] = ~(terminated | truncated)
-        success = truncated & (held >= CONTROL_HZ)
+        success = truncated & (held >= CONTROL_HZ if finished is None else finished)
         reward = np.vecdot(terms, self._weights)
         observation = observation if observe else np.empty((len(reward), 0), np.float32)
         return Transition(observation, reward, terms, terminated, truncated, success, diverged)
 
-    def _assess(self, state: State, observe: bool) -> tuple[Array, Array, Array, Array]:
+    def _assess(self, state: State, observe: bool) -> tuple[Array, ...]:
         """All that a step asks of the task, as one pure function for MJX to compile."""
-        fallen = state.fallen if self.task.ends_on_fall else None
         observation = self.observe(state) if observe else None
         named = self.task.reward_terms(state)
         if named.keys() != self.reward_weights.keys():
             raise ValueError(f"The task's reward terms {list(named)} differ from its weights {[*self.reward_weights]}")
         terms = state.xp.asarray([named[name] for name in self.reward_weights], dtype=state.qpos.dtype).T
-        return terms, self.task.goal_reached(state), fallen, observation
+        return terms, self.task.goal_reached(state), self.task.failed(state), self.task.finished(state), observation
 
     def checked(self, actions: Any, width: int, rows: Rows) -> np.ndarray:
         """`actions` as an (n, width) array, or an error before anything has changed."""
@@ -262,6 +276,9 @@ class Episodes:
         """A copy of the goal's world position, (3,), for tasks that have one."""
         return self.sim.goal[row].copy() if self._has_goal else None
 
+    def running_rows(self) -> np.ndarray:
+        return np.flatnonzero(self._running)
+
     def holding(self, rows: Rows = ALL) -> np.ndarray:
         """(n,) whether the goal condition held on the last step."""
         return self._held[rows] > 0
@@ -273,6 +290,13 @@ class Episodes:
             "diverged": bool(transition.diverged[row]),
             "shape": self.shape(row),
         }
+
+
+def _made(task: Task | type[Task], arguments: Mapping[str, Any]) -> Task:
+    accepted = signature(task).parameters if isinstance(task, type) else {}
+    if unknown := [name for name in arguments if name not in accepted]:
+        raise TypeError(f"This environment got an unexpected keyword argument {unknown[0]!r}")
+    return task(**arguments) if isinstance(task, type) else task
 
 
 def _merged_weights(task: Task, changes: Mapping[str, float]) -> dict[str, float]:

@@ -17,7 +17,7 @@ from shapegym.policies.skills import Skills
 
 POLICY_FILE = "policy.onnx"
 SHIPPED = EXPORTED / "policies"
-_BEST_FIRST = ("universal", "direct")
+_BEST_FIRST = ("universal", "direct", "tracker")
 
 
 class Policy:

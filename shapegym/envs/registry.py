@@ -12,8 +12,9 @@ from shapegym.tasks.getup import GetUp
 from shapegym.tasks.location import Location
 from shapegym.tasks.reach import Reach
 from shapegym.tasks.task import Task
+from shapegym.tasks.track import Track
 
-BUILT_IN: dict[str, type[Task]] = {"getup": GetUp, "location": Location, "reach": Reach}
+BUILT_IN: dict[str, type[Task]] = {"getup": GetUp, "location": Location, "reach": Reach, "track": Track}
 
 
 def register_task(env_id: str, task: type[Task]) -> None:

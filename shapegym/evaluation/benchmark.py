@@ -8,10 +8,14 @@ import numpy as np
 
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.shape import BODY_SHAPES, BodyShape, Shapes, resolve_shapes
+from shapegym.envs.registry import task_of
 from shapegym.evaluation.quality import MotionMeter
 from shapegym.evaluation.report import Report
 from shapegym.evaluation.rollout import PolicyLike, finish_episodes, resolve_policy, start_episodes
+from shapegym.evaluation.track_quality import TrackMeter
+from shapegym.evaluation.track_report import TrackReport
 from shapegym.tasks.location import Location
+from shapegym.tasks.track import Track, pieces_of
 
 MOST_EPISODES = 10_000_000
 _MOST_AT_ONCE = 600  # beyond this, a batch's arrays leave the cache
@@ -23,12 +27,14 @@ def evaluate(
     env_id: str | None = None,
     *,
     shapes: Shapes = BODY_SHAPES,
-    episodes: int = 100,
+    episodes: int | None = None,
     seed: int = 0,
     progress: bool = False,
     **options: Any,
 ) -> Report:
-    """Run `episodes` episodes on each of `shapes` (a split's name, or shapes), on seeds that training cannot use.
+    """Run `episodes` episodes, 100 by default, on each of `shapes` (a split's name, or shapes).
+
+    They have seeds that training cannot use. On Track, each body instead follows every piece of `motions` once.
 
     `policy` is anything `load_policy` takes or returns, or any callable from a batch of observations to a batch of
     actions. A plain callable sees the shape, as in `sb3.make_vec_env`, unless `conditioning=False`. Other keywords
@@ -39,6 +45,10 @@ def evaluate(
 
     actor, env_id = resolve_policy(policy, env_id)
     bodies = tuple(dict.fromkeys(resolve_shapes(shapes)))
+    pieces = pieces_of(options.pop("motions", None)) if issubclass(task_of(env_id), Track) else []
+    if pieces and episodes is not None:
+        raise ValueError("Track has one episode for each piece of its motions: leave out episodes")
+    episodes = len(pieces) or (100 if episodes is None else episodes)
     most = MOST_EPISODES // len(bodies)
     if not isinstance(episodes, int | np.integer) or not 1 <= episodes <= most:
         raise ValueError(f"episodes must be a whole number from 1 to {most}, not {episodes!r}")
@@ -48,15 +58,25 @@ def evaluate(
     with tqdm(total=total, unit="episode", leave=False, disable=None if progress else True) as bar:
         for indices in np.array_split(np.arange(total), ceil(total / at_once)):
             cases = [(bodies[index // episodes], index % episodes) for index in indices.tolist()]
-            batch = start_episodes(actor, env_id, cases, seed, **options)
-            meter = MotionMeter(batch.sim, walking=isinstance(batch.task, Location))
-            outcomes = finish_episodes(actor, batch, meter)
-            parts.append(vars(outcomes) | {"seconds": batch.clock / CONTROL_HZ} | meter.results())
+            dealt = {"dealt": [pieces[number] for _, number in cases]} if pieces else {}
+            batch = start_episodes(actor, env_id, cases, seed, **options, **dealt)
+            meter = TrackMeter(batch) if pieces else MotionMeter(batch.sim, walking=isinstance(batch.task, Location))
+            outcomes = {
+                "lost" if pieces and name == "fell" else name: values
+                for name, values in vars(finish_episodes(actor, batch, meter)).items()
+            }
+            parts.append(outcomes | {"seconds": batch.clock / CONTROL_HZ} | meter.results())
             bar.update(len(cases))
     columns = {name: np.concatenate([part[name] for part in parts]).reshape(len(bodies), -1) for name in parts[0]}
     contract = getattr(actor, "contract", None)
     trained = None if contract is None else tuple(shape for shape in bodies if _trained_on(shape, contract))
-    return Report(env_id, int(seed), batch.integrator, bodies, columns, trained)
+    fields = env_id, int(seed), batch.integrator, bodies, columns, trained
+    if not pieces:
+        return Report(*fields)
+    seen = None if contract is None else contract.get("trained_clips")
+    return TrackReport(
+        *fields, tuple(pieces), None if seen is None else sum(each.clip.label in seen for each in pieces)
+    )
 
 
 def _trained_on(shape: BodyShape, contract: Mapping[str, Any]) -> bool:

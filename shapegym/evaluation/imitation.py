@@ -1,52 +1,92 @@
-"""Playing a captured clip on any body through a skill embedding."""
+"""Simulating a whole clip on any body, by a tracker or through a skill embedding."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from avatar.motion import Motion
-from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE
-from shapegym.body.model import build_body
+from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.shape import BodyShape
+from shapegym.envs.policy import SHIPPED, Policy, load_policy
+from shapegym.envs.registry import id_of
+from shapegym.evaluation.rollout import Actor, Recorder, finish_episodes, start_episodes
+from shapegym.motions.clips import Clip
 from shapegym.policies.skills import HOLD, Skills
-from shapegym.sim.cpu import ALL, Simulations
-from shapegym.tasks.reference import Reference, natural_pace, retimed
+from shapegym.sim.cpu import Rows
+from shapegym.tasks.track import Piece, Track
+
+TRACKER = SHIPPED / "track" / "tracker.onnx"
 
 
 @dataclass(frozen=True)
 class Imitation:
     """A simulated performance of T frames at 30 Hz."""
 
-    latents: np.ndarray  # (ceil((T - 1) / 5), size), each held for five steps
+    latents: np.ndarray | None  # (ceil((T - 1) / 5), size), each held for five steps; None from a tracker
     qpos: np.ndarray  # (T, 35)
     reference: np.ndarray  # (T, 35) the clip, retargeted and at this body's pace
     link_error: np.ndarray  # (T,) mean distance in the world between the links and the reference's, in metres
+    lost_at: float | None  # the second at which that first exceeded 0.3 of the body's stature, if it did
 
 
 def imitate(
-    motion: Motion, shape: BodyShape | None = None, skills: str | os.PathLike[str] | Skills = "universal"
+    motion: Motion,
+    shape: BodyShape | None = None,
+    skills: str | os.PathLike[str] | Skills | None = "universal",
+    *,
+    tracker: str | os.PathLike[str] | Policy = TRACKER,
 ) -> Imitation:
-    """Encode `motion` into latents as a body follows it in simulation, from the clip's first pose.
+    """Have a body follow `motion` in simulation, from the clip's first pose to its end, even if it is lost on the way.
 
-    Each latent also corrects the errors so far, so the sequence suits this body and start only: encode again for
-    another. Legs longer than the base body's play the clip slower, by the square root of their scale.
+    With `skills`, it acts through that embedding's latents. Each also corrects the errors so far, so the sequence
+    suits this body and start only: encode again for another. With `skills=None`, `tracker` acts directly.
+    Legs longer than the base body's play the clip slower, by the square root of their scale.
     """
-    from shapegym.body.retarget import retarget  # brings in scipy
+    if not isinstance(motion, Motion):
+        raise ValueError(f"motion must be a Motion, such as avatar.read_motion gives, not {motion!r}")
+    if skills is not None and tracker is not TRACKER:
+        raise ValueError("A tracker acts without skills: give skills=None with it")
+    direct = tracker if isinstance(tracker, Policy) or skills is not None else load_policy(tracker)
+    follower = Skills.of(skills) if skills is not None else direct
+    return follow([(shape or BodyShape(), Clip.of(motion))], follower)[0]  # type: ignore[arg-type]
 
-    embedding, body = Skills.of(skills), build_body(shape or BodyShape())
-    if motion.duration < 0.5:
-        raise ValueError(f"The clip lasts {motion.duration:.2f} s; it must last at least 0.5 s")
-    reference = Reference.of(body, retimed(retarget(motion, body.shape), natural_pace(body.shape)))
-    sim = Simulations([body])
-    sim.place(np.arange(1), reference.qpos[:1], reference.qvel[:1])
-    latents, qpos, links = [], [sim.qpos[0].copy()], [sim.state().link_position[0].copy()]
-    for frame in range(len(reference.qpos) - 1):
-        if frame % HOLD == 0:
-            latents.append(embedding.encode(sim.state(), reference, np.array([frame])))
-        if sim.step(ALL, STANDING_POSE + ACTION_SCALE * embedding.decode(sim.state(), latents[-1]))[0]:
-            raise ValueError(f"The simulation diverged at frame {frame} of the clip")
-        qpos.append(sim.qpos[0].copy())
-        links.append(sim.state().link_position[0].copy())
-    error = np.linalg.norm(links - (reference.links + reference.qpos[:, None, :3]), axis=2).mean(axis=1)
-    return Imitation(np.concatenate(latents), np.array(qpos), reference.qpos, error)
+
+def follow(cases: Sequence[tuple[BodyShape, Clip]], follower: Actor | Skills) -> list[Imitation]:
+    """Each body's performance of its clip, simulated as one batch."""
+    decisions: list[np.ndarray] = []
+
+    def encode(observation: np.ndarray) -> np.ndarray:
+        assert isinstance(follower, Skills)
+        rows = batch.running_rows()
+        state = batch.sim.state(rows)
+        decisions.append(np.zeros((batch.count, follower.latent_size), np.float32))
+        decisions[-1][rows] = follower.encode(state, *task.reference(state))
+        return decisions[-1][rows]
+
+    actor, options = (encode, {"skills": follower}) if isinstance(follower, Skills) else (follower, {})
+    numbered, pieces = [(shape, 0) for shape, _ in cases], [Piece(clip) for _, clip in cases]
+    batch = start_episodes(actor, id_of(Track), numbered, 0, dealt=pieces, ends_when_lost=False, **options)
+    task, memory = batch.task, batch.sim.memory
+    assert isinstance(task, Track)
+    recorder = Recorder(batch, memory["last_frame"].max())
+    errors = np.zeros(recorder.reached.shape)
+
+    def watch(rows: Rows) -> None:
+        recorder(rows)
+        errors[np.arange(batch.count)[rows], batch.clock[rows]] = memory["link_error"][rows]
+
+    if len(diverged := np.flatnonzero(finish_episodes(actor, batch, watch).diverged)):
+        raise ValueError(f"The simulation diverged at frame {batch.clock[diverged[0]] - 1} of the clip")
+    latents = np.stack(decisions, axis=1) if decisions else None
+    return [
+        Imitation(
+            None if latents is None else latents[row, : -(-steps // HOLD)],
+            recorder.qpos[row, : steps + 1],
+            task.table(memory["run"][row], np.arange(steps + 1))["qpos"].copy(),
+            errors[row, : steps + 1],
+            int(memory["lost_frame"][row]) / CONTROL_HZ or None,
+        )
+        for row, steps in enumerate(batch.clock)
+    ]

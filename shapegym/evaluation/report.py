@@ -3,7 +3,7 @@
 import csv
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
@@ -38,6 +38,9 @@ MEASURES = {
     "skating": Measure("skating", 3, limit=0.1),
     "posture": Measure("posture", 3, True, limit=0.9),
     "final_jerk": Measure("final jerk", 1, limit=40.0),
+    "world_error": Measure("world error", 3),
+    "pelvis_error": Measure("pelvis error", 3),
+    "jerk_over_reference": Measure("jerk / reference", 2, limit=1.5),
 }
 
 
@@ -70,11 +73,14 @@ class Report:
         values = {name: _plain(column) for name, column in self.columns.items()}
         return [
             self._identity(shape)
-            | {"episode": episode}
+            | self._episode_identity(episode)
             | {name: column[body][episode] for name, column in values.items()}
             for body, shape in enumerate(self.shapes)
             for episode in range(self.episodes)
         ]
+
+    def _episode_identity(self, episode: int) -> dict[str, Any]:
+        return {"episode": episode}
 
     @cached_property
     def _has_avatars(self) -> bool:
@@ -136,11 +142,11 @@ class Report:
     def summary(self) -> str:
         """The headline figures, in a few lines."""
         (low, high), (shape, value) = self.interval, self.worst()
-        counts = {name: int(self.columns[name].sum()) for name in ("fell", "diverged")}
+        counts = [f"{self.columns[name].sum()} {name}" for name in ("fell", "lost", "diverged") if name in self.columns]
         lines = [
             f"{self.env_id}: {len(self.shapes)} x {self.episodes} episodes, seed {self.seed}, {self.integrator}",
             f"success {self.success:.3f} (95% interval {low:.3f} to {high:.3f}); worst body {value:.3f} ({shape});"
-            f" {counts['fell']} fell, {counts['diverged']} diverged",
+            f" {', '.join(counts)}",
         ]
         if self.trained_shapes is None:
             lines.append("The policy does not say which bodies it trained on.")
@@ -153,21 +159,20 @@ class Report:
 
     def __str__(self) -> str:
         """A line a body, then the summary. Jerk is in m/s^3 and skating in m/s."""
+        return "\n".join([*self._tables(), self.summary()])
+
+    def _tables(self) -> list[str]:
         trained = set(self.trained_shapes or ())
         labels = [f"{shape}{' *' * (shape in trained)}" for shape in self.shapes]
         table = [["body (* trained on)" if trained else "body", *labels, "mean", "worst", "natural", "bodies within"]]
         for name, values in self.by_body.items():
             title, digits, higher_is_better, limit = MEASURES[name]
             numbers = (*values, self.mean(name), self.worst(name)[1])
-            cells = ["-" if np.isnan(number) else f"{number:.{digits}f}" for number in numbers]
+            cells = [cell(number, digits) for number in numbers]
             bound = f"{'>=' if higher_is_better else '<='} {limit:g}" if limit else ""
             table.append([title, *cells, bound, f"{self.natural(name).sum()}/{len(values)}" if limit else ""])
-        widths = [max(map(len, column)) for column in table]
-        lines = [
-            "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-            for label, *cells in zip(*table, strict=True)
-        ]
-        return "\n".join([*lines[:-4], "", *lines[-4:], "", self.summary()])
+        lines = aligned(table)
+        return [*lines[:-4], "", *lines[-4:], ""]
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as JSON types."""
@@ -209,6 +214,19 @@ class Report:
                 from shapegym.evaluation.heat_map import report_figure
 
                 report_figure(self).savefig(scratch, dpi=120)
+
+
+def cell(number: float, digits: int) -> str:
+    return "-" if np.isnan(number) else f"{number:.{digits}f}"
+
+
+def aligned(columns: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a table whose first column holds labels."""
+    widths = [max(map(len, column)) for column in columns]
+    return [
+        "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for label, *cells in zip(*columns, strict=True)
+    ]
 
 
 def _plain(values: np.ndarray | float) -> Any:

@@ -28,6 +28,21 @@ class Outcomes:
     total_reward: np.ndarray
 
 
+class Recorder:
+    """Keeps `qpos`, and whether the goal condition held, for `steps` steps. Call it with the rows that stepped."""
+
+    def __init__(self, batch: Episodes, steps: int) -> None:
+        self._batch = batch
+        self.qpos = np.empty((batch.count, steps + 1, batch.sim.qpos.shape[1]))
+        self.reached = np.zeros(self.qpos.shape[:2], dtype=bool)
+        self.qpos[:, 0] = batch.sim.qpos
+
+    def __call__(self, rows: Rows) -> None:
+        batch = self._batch
+        where = np.arange(batch.count)[rows], batch.clock[rows]
+        self.qpos[where], self.reached[where] = batch.sim.qpos[rows], batch.holding(rows)
+
+
 def resolve_policy(policy: PolicyLike, env_id: str | None) -> tuple[Actor, str]:
     """The callable that `policy` is or names, and the registered id of its task."""
     actor = load_policy(policy) if isinstance(policy, str | os.PathLike) else policy

@@ -16,9 +16,11 @@ from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.model import build_body
 from shapegym.body.motion import as_motion
 from shapegym.body.shape import BodyShape
-from shapegym.evaluation.imitation import imitate
-from shapegym.evaluation.rollout import PolicyLike, finish_episodes, resolve_policy, start_episodes
-from shapegym.sim.cpu import Rows
+from shapegym.envs.policy import Policy
+from shapegym.evaluation.imitation import follow
+from shapegym.evaluation.rollout import PolicyLike, Recorder, finish_episodes, resolve_policy, start_episodes
+from shapegym.motions.clips import Clip
+from shapegym.policies.skills import Skills
 from shapegym.sim.scene import Figure
 
 if TYPE_CHECKING:
@@ -96,15 +98,8 @@ def record(
         raise ValueError(f"Episodes are numbered from 0, not {episode}")
     actor, env_id = resolve_policy(policy, env_id)
     batch = start_episodes(actor, env_id, [(shape, episode) for shape in shapes], seed, **options)
-    qpos = np.empty((batch.count, batch.length + 1, batch.sim.qpos.shape[1]))
-    reached = np.zeros(qpos.shape[:2], dtype=bool)
-    qpos[:, 0] = batch.sim.qpos
-
-    def watch(rows: Rows) -> None:
-        where = np.arange(batch.count)[rows], batch.clock[rows]
-        qpos[where], reached[where] = batch.sim.qpos[rows], batch.holding(rows)
-
-    ends = finish_episodes(actor, batch, watch)
+    recorder = Recorder(batch, batch.length)
+    ends, qpos, reached = finish_episodes(actor, batch, recorder), recorder.qpos, recorder.reached
     outcomes = np.select([ends.success, ends.fell, ends.diverged], ["succeeded", "fell", "diverged"], "failed")
     return [
         Take(shape, qpos[row, :frames], batch.goal(row), reached[row, :frames], str(outcomes[row]))
@@ -112,14 +107,21 @@ def record(
     ]
 
 
-def perform(motion: Motion, shapes: Sequence[BodyShape], skills: str | None = None) -> list[Take]:
-    """`motion` on each shape: simulated through `skills` if given, or else retargeted without physics."""
+def posed(motion: Motion, shapes: Sequence[BodyShape]) -> list[Take]:
+    """`motion` retargeted to each shape, without physics."""
     from shapegym.body.retarget import Retargeter
 
-    if skills is not None:
-        return [Take(shape, imitate(motion, shape, skills).qpos) for shape in shapes]
     retargeter = Retargeter(motion)
     return [Take(shape, retargeter(shape)) for shape in shapes]
+
+
+def simulated(clip: Clip, shapes: Sequence[BodyShape], follower: Policy | Skills) -> list[Take]:
+    """`clip` followed under physics on each shape, by a tracker or through an embedding."""
+    takes = []
+    for shape, result in zip(shapes, follow([(shape, clip) for shape in shapes], follower), strict=True):
+        outcome = "followed" if result.lost_at is None else f"lost at {result.lost_at:.2f} s"
+        takes.append(Take(shape, result.qpos, outcome=outcome))
+    return takes
 
 
 def side_by_side(takes: Sequence[Take]) -> list[Take]:

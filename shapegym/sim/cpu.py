@@ -53,6 +53,7 @@ class Simulations:
         self.sizes = np.array([body.sizes for body in bodies])
         self.previous_target = np.zeros((count, len(JOINTS)))
         self.goal = np.zeros((count, 3))
+        self.memory: dict[str, np.ndarray] = {}
         self._qpos, self._qvel, self.target = (self.batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
         self._force = self.batch.bind("xfrc_applied")[:, 1:, :3]
         sensors = self.batch.bind("sensordata")
@@ -89,21 +90,23 @@ class Simulations:
     def __getstate__(self) -> tuple:
         self.fetch()
         # A Batch does not pickle, but its state rows and models determine it.
-        return self.bodies, self.threads, self.batch.state, self.previous_target, self.goal
+        return self.bodies, self.threads, self.batch.state, self.previous_target, self.goal, self.memory
 
     def __setstate__(self, stored: tuple) -> None:
         bodies, threads, *arrays = stored
         Simulations.__init__(self, bodies, threads)
         self._restore(*arrays)
 
-    def _restore(self, state: np.ndarray, previous_target: np.ndarray, goal: np.ndarray) -> None:
+    def _restore(self, state: np.ndarray, previous_target: np.ndarray, goal: np.ndarray, memory: dict) -> None:
+        self.memory = memory
         self.batch.state[:], self.previous_target[:], self.goal[:] = state, previous_target, goal
         self._forward(np.arange(len(state)))
 
     def state(self, rows: Rows = ALL) -> State:
         if isinstance(rows, slice):
-            return State(*self._fields, self.all_sizes)  # type: ignore[call-arg,arg-type]
-        return State(*(field[rows] for field in self._fields), Sizes(*self.sizes[rows].T))  # type: ignore[call-arg,arg-type]
+            return State(*self._fields, self.all_sizes, self.memory)  # type: ignore[call-arg,arg-type]
+        memory = {name: values[rows] for name, values in self.memory.items()}
+        return State(*(field[rows] for field in self._fields), Sizes(*self.sizes[rows].T), memory)  # type: ignore[call-arg,arg-type]
 
     def twists(self) -> np.ndarray:
         """(N, 15, 6) each link's angular then linear velocity about the centre of mass, from the next step on."""

@@ -1,6 +1,7 @@
 """A batch of simulations at one instant, as arrays of any array API library."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import cos, radians
 from typing import Any
@@ -11,6 +12,7 @@ from shapegym.body.anatomy import LEFT_FOOT, LEFT_HAND, LINKS, PELVIS, RIGHT_FOO
 from shapegym.body.model import Sizes
 
 Array = Any
+Memory = Mapping[str, Array]
 
 _FEET = (LEFT_FOOT, RIGHT_FOOT)
 # For each link: is it a foot, is it not, and must it stay off the ground?
@@ -39,6 +41,7 @@ class State:
     previous_target: Array  # (N, 28) and of the step before it
     goal: Array  # (N, 3)
     body: Sizes  # (N,) each
+    memory: Memory = field(default_factory=dict)  # (N, ...) each: what the task keeps through an episode
 
     @property
     def xp(self) -> Any:

@@ -2,13 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import MappingProxyType
 
 import numpy as np
 
 from shapegym.body.anatomy import JOINTS, STANDING_POSE
 from shapegym.body.model import Sizes
-from shapegym.sim.state import Array, State
+from shapegym.body.shape import BodyShape
+from shapegym.sim.state import Array, Memory, State
+
+
+class Bodies(Sizes):
+    """The measurements of n starting bodies, with their `shapes` and their `rows` in the batch."""
+
+    shapes: Sequence[BodyShape]
+    rows: np.ndarray
 
 
 class Random:
@@ -29,6 +38,8 @@ class Start:
     qpos: np.ndarray  # (n, 35)
     goal: np.ndarray | None = None  # (n, 3) world position
     drop: bool = False  # let the body fall from just above the ground, and begin once it is at rest
+    qvel: np.ndarray | float = 0.0  # (n, 34)
+    memory: Memory = field(default_factory=dict)  # (n, ...) each; the rest of the task's memory takes its default
 
 
 class Task(ABC):
@@ -44,10 +55,16 @@ class Task(ABC):
     # True promises that the mirror image of an episode is as good, and that `observe` returns only pelvis-frame
     # vectors (3 wide) and numbers that mirroring leaves alone. Training then shares what each side learns.
     symmetric: bool = False
+    # What an episode remembers, by name: one episode's default value, which also gives the shape and the type.
+    memory: Memory = MappingProxyType({})
 
     @abstractmethod
     def start(self, body: Sizes, random: Random) -> Start:
         """Begin episodes on bodies whose measurements are (n,) arrays."""
+
+    def advance(self, state: State) -> Memory:
+        """New values for some of `state.memory`, after each step's physics and before anything else is asked."""
+        return {}
 
     def observe(self, state: State) -> dict[str, Array]:
         """Named (N, k) blocks that follow the body's own observation."""
@@ -60,6 +77,14 @@ class Task(ABC):
     @abstractmethod
     def goal_reached(self, state: State) -> Array:
         """(N,) bool."""
+
+    def failed(self, state: State) -> Array | None:
+        """(N,) bool: which episodes end here in failure. None if none can."""
+        return state.fallen if self.ends_on_fall else None
+
+    def finished(self, state: State) -> Array | None:
+        """(N,) bool: which episodes end here in success, for a task whose episodes differ in length."""
+        return None
 
 
 _POSE_NOISE = np.array([0.015 if joint.link.endswith(("thigh", "shin", "foot")) else 0.08 for joint in JOINTS])

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from avatar.files import atomic_path, check_writable, reading
 
 FORMAT_VERSION = 1
-CHECKPOINT_FILE = "checkpoint.safetensors"
+CHECKPOINT_FILE, WEIGHTS_FILE = "checkpoint.safetensors", "weights.safetensors"
 
 Parts = Mapping[str, nn.Module | torch.optim.Optimizer]
 
@@ -23,6 +23,11 @@ def check_folder(folder: Path, resume: bool, *outputs: str) -> None:
     if not resume and any((folder / name).exists() for name in (CHECKPOINT_FILE, *outputs)):
         raise FileExistsError(f"{folder} already holds a run: continue it with --resume, or choose another --out")
     check_writable(folder / CHECKPOINT_FILE)
+
+
+def latest_state(folder: Path) -> Path:
+    """The checkpoint, or else the bare weights, from which a run resumes with fresh optimisers."""
+    return folder / (CHECKPOINT_FILE if (folder / CHECKPOINT_FILE).exists() else WEIGHTS_FILE)
 
 
 def _tensors(part: nn.Module | torch.optim.Optimizer) -> dict[str, Tensor]:

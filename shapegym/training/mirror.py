@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapegym.body.anatomy import MIRROR_JOINTS, MIRROR_LINKS, MIRROR_SIGNS
+from shapegym.body.anatomy import LEFT_FOOT, MIRROR_JOINTS, MIRROR_LINKS, MIRROR_SIGNS, RIGHT_FOOT
 from shapegym.tasks.observation import EXTREMITIES
 
 
@@ -32,6 +32,7 @@ def _of_links(links: tuple[int, ...], signs: tuple[float, ...]) -> Mirror:
 
 ACTION = Mirror(MIRROR_JOINTS, MIRROR_SIGNS)
 _VECTOR = Mirror(np.arange(3), np.array([1.0, -1.0, 1.0]))
+_PAIR = Mirror(np.array([1, 0]), np.ones(2))
 _BY_SUFFIX = {
     "angular_velocity": Mirror(np.arange(3), np.array([-1.0, 1.0, -1.0])),
     "joint_angles": ACTION,
@@ -39,7 +40,15 @@ _BY_SUFFIX = {
     "joint_targets": ACTION,
     "extremity_positions": _of_links(EXTREMITIES, (1.0, -1.0, 1.0)),
     "extremity_heights": _of_links(EXTREMITIES, (1.0,)),
-    "foot_contacts": Mirror(np.array([1, 0]), np.ones(2)),
+    "foot_contacts": _PAIR,
+}
+# Blocks that hold any number of these, end to end.
+_REPEATED = {
+    "pelvis_axes": _VECTOR,
+    "torso_axes": _VECTOR,
+    "vector_list": _VECTOR,
+    "vector_pairs": _of_links((LEFT_FOOT, RIGHT_FOOT), (1.0, -1.0, 1.0)),
+    "number_pairs": _PAIR,
 }
 
 
@@ -49,7 +58,8 @@ def of_layout(layout: Mapping[str, int]) -> Mirror:
     for name, width in layout.items():
         known = (mirror for suffix, mirror in _BY_SUFFIX.items() if name.endswith(suffix))
         other = _VECTOR if width == 3 else (swapped_halves if name.endswith("latent") else unchanged)(width)
-        blocks.append(next(known, other))
+        units = [unit for suffix, unit in _REPEATED.items() if name.endswith(suffix)]
+        blocks += units * (width // len(units[0].order)) if units else [next(known, other)]
     return joined(blocks)
 
 

@@ -30,14 +30,15 @@ class Reflect(nn.Module):
 
 
 class Normalizer(nn.Module):
-    """Standardises its input by the statistics of everything given to `update`, and clips it to 5 deviations."""
+    """Standardises its input by the statistics of everything given to `update`, and clips it to `limit` deviations."""
 
     mean: Tensor
     variance: Tensor
     count: Tensor
 
-    def __init__(self, width: int, mirror: Mirror | None = None) -> None:
+    def __init__(self, width: int, mirror: Mirror | None = None, limit: float = 5.0) -> None:
         super().__init__()
+        self._limit = limit
         self.reflect = Reflect(mirror or unchanged(width))
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("variance", torch.ones(width))
@@ -53,7 +54,7 @@ class Normalizer(nn.Module):
         self.mean += share * shift
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) * torch.rsqrt(self.variance + 1e-3)).clamp(-5.0, 5.0)
+        return ((values - self.mean) * torch.rsqrt(self.variance + 1e-3)).clamp(-self._limit, self._limit)
 
 
 class _MirroredHidden(nn.Linear):

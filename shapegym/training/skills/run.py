@@ -16,7 +16,14 @@ from tqdm import tqdm
 from avatar.training import distributed
 from shapegym.policies.skills import DECODER_FILE, skills_folder
 from shapegym.sim.simulators import Engine
-from shapegym.training.checkpoint import CHECKPOINT_FILE, check_folder, load_checkpoint, save_checkpoint
+from shapegym.training.checkpoint import (
+    CHECKPOINT_FILE,
+    WEIGHTS_FILE,
+    check_folder,
+    latest_state,
+    load_checkpoint,
+    save_checkpoint,
+)
 from shapegym.training.networks import Normalizer
 from shapegym.training.run import select_device
 from shapegym.training.skills.adversarial import AdversarialLearner
@@ -29,7 +36,6 @@ from shapegym.training.skills.repertoire import read_clips
 from shapegym.training.skills.sampling import dealt, failure_weights
 from shapegym.training.skills.tracker import TrackerLearner
 
-WEIGHTS_FILE = "weights.safetensors"
 _LOG_SECONDS = 20
 
 
@@ -127,11 +133,6 @@ def train_skills(
                     if rank == 0 and (time.monotonic() - saved > checkpoint_seconds or not going):
                         save()
                         saved = time.monotonic()
-
-
-def latest_state(folder: Path) -> Path:
-    """The checkpoint, or else the bare weights, from which a run resumes with fresh optimisers."""
-    return folder / (CHECKPOINT_FILE if (folder / CHECKPOINT_FILE).exists() else WEIGHTS_FILE)
 
 
 def _statistics(*learners: nn.Module) -> list[Tensor]:

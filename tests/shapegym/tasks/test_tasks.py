@@ -15,7 +15,8 @@ from shapegym.envs.episodes import Episodes
 from shapegym.envs.registry import BUILT_IN
 from shapegym.tasks.observation import conditioning_vector, observe_body
 
-every_task = pytest.mark.parametrize("task", BUILT_IN.values())
+GOAL_TASKS = {name: task for name, task in BUILT_IN.items() if name != "track"}
+every_task = pytest.mark.parametrize("task", GOAL_TASKS.values())
 
 
 def started(task, count=35, **options):
@@ -44,7 +45,7 @@ def outputs(task, state):
 @every_task
 def test_task_needs_only_the_array_api_and_changes_nothing(task):
     state = stirred(task).sim.state(np.arange(7))
-    arrays = {field.name: getattr(state, field.name) for field in fields(State) if field.name != "body"}
+    arrays = {field.name: getattr(state, field.name) for field in fields(State) if field.name not in ("body", "memory")}
     for array in arrays.values():
         array.flags.writeable = False
     foreign = State(
@@ -83,7 +84,7 @@ def test_reward_terms_lie_in_the_unit_interval_and_include_effort_and_smoothness
 
 
 def test_lengths():
-    assert {name: Episodes(task, 1).length for name, task in BUILT_IN.items()} == dict(
+    assert {name: Episodes(task, 1).length for name, task in GOAL_TASKS.items()} == dict(
         getup=240, location=300, reach=180
     )
 

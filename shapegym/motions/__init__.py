@@ -1,0 +1,1 @@
+"""Clips as references for each body, cached on disk."""

@@ -1,0 +1,1 @@
+"""Training the tracker, which follows any clip on any body."""

@@ -1,0 +1,87 @@
+"""One thread's share of the simulations, and the rollouts that it gathers from them."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shapegym.body.shape import BodyShape
+from shapegym.envs.episodes import Episodes
+from shapegym.training.tracker.networks import Actor
+from shapegym.training.tracker.practice import Practice
+from shapegym.training.tracker.syllabus import Syllabus
+
+_BODIES_AT_ONCE = 10
+_STEPS_A_TURN = 480
+_BASE_SHARE = 0.2
+
+
+class Rollout(NamedTuple):
+    """(horizon, N, ...) tensors. Corrections are the actor's, and `noise` is in deviations."""
+
+    features: Tensor
+    mean: Tensor
+    noise: Tensor
+    reward: Tensor
+    ended: Tensor
+    failed: Tensor
+    # (M, width) the features that each cut-off episode ended with, in order, then those of all N at the end
+    final_features: Tensor
+
+
+class Collector:
+    """`count` simulations on a few of `shapes` at a time, so that only their references are in memory."""
+
+    def __init__(self, syllabus: Syllabus, shapes: Sequence[BodyShape], count: int, seed: Sequence[int]) -> None:
+        self.random = random = np.random.default_rng(seed)
+        self.task = Practice(syllabus, random)
+        self._base = [shape for shape in shapes if shape == BodyShape()]
+        self._others = [shapes[index] for index in random.permutation(len(shapes)) if shapes[index] not in self._base]
+        self.episodes = Episodes(self.task, count, shapes=shapes[:1], conditioning=True, threads=1)
+        self.episodes.generators = random.spawn(count)
+        self._steps = 0
+        self._rotate()
+        self.observation = torch.from_numpy(self.episodes.reset())
+        self.outcomes: list = []
+        self.tally: Counter[str] = Counter()
+
+    def _rotate(self) -> None:
+        """Deal the bodies to the rows. Each turn, the rows of one body pass to the next body in line."""
+        count, others, turn = self.episodes.count, self._others, self._steps // _STEPS_A_TURN
+        on_base = round(count * _BASE_SHARE) * len(self._base) if others else count
+        slots = min(_BODIES_AT_ONCE, len(others))
+        places = [turn + (row - turn) % slots for row in range(count - on_base)]
+        self.episodes.set_shapes(self._base * on_base + [others[place % len(others)] for place in places])
+
+    @torch.no_grad()
+    def collect(
+        self, actor: Actor, deviation: Tensor, horizon: int, watch: Callable[[], None] | None = None
+    ) -> Rollout:
+        """Act with noise of `deviation` (28,). `watch` is called before each step."""
+        episodes, steps, finals = self.episodes, [], []
+        for _ in range(horizon):
+            if watch:
+                watch()
+            features = actor.features(self.observation)
+            mean = actor.network(features)
+            noise = torch.from_numpy(self.random.standard_normal(mean.shape, np.float32))
+            step = episodes.step(actor.action(self.observation, mean + deviation * noise).numpy())
+            ended, observation = step.terminated | step.truncated, step.observation
+            steps.append(
+                (features, mean, noise, *map(torch.from_numpy, (step.reward.astype("f4"), ended, step.terminated)))
+            )
+            finals.append(torch.from_numpy(observation[step.truncated]))
+            self.tally.update(steps=len(ended), reward=step.reward.sum(), failed=int(step.terminated.sum()))
+            if len(rows := np.flatnonzero(ended)):
+                shapes = [episodes.shape(row) for row in rows]
+                self.outcomes += self.task.outcomes(episodes.sim.memory, rows, shapes, step.terminated[rows])
+                observation[rows] = episodes.reset(rows)
+            self.observation = torch.from_numpy(observation)
+        self._steps += horizon
+        if self._steps % _STEPS_A_TURN < horizon:
+            self._rotate()
+        final = actor.features(torch.cat([*finals, self.observation]))
+        return Rollout(*map(torch.stack, zip(*steps, strict=True)), final)  # type: ignore[call-arg]
