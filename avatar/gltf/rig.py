@@ -14,6 +14,7 @@ from avatar.motion.capture import Node
 from avatar.motion.clip import AVERAGE_JOINTS
 from avatar.motion.limbs import SIDES
 from avatar.motion.placement import LEG_LENGTH, find_unit
+from avatar.motion.proportions import check_t_pose
 from avatar.motion.rest_pose import SPINE, Samples, find_frames, upright_frame
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, MIRROR, NUM_JOINTS, PARENTS, rotate, unit
 
@@ -82,6 +83,7 @@ def match_rig(scene: Scene, pieces: Sequence[Piece], joint_map: Mapping[str, str
             joints[joint] = moves[parent, :3] @ np.append(place, 1)
         moves[joint, :3, :3] = metres * frames[name].T if name in frames else moves[parent, :3, :3]
         moves[joint, :3, 3] = joints[joint] - rotate(moves[joint, :3, :3], place)
+    check_t_pose(joints)
 
     # Our hand joint stands for one knuckle of several, so fingers keep their pose on the wrist.
     bones = {name: node for name, node in bones.items() if name not in [f"{side}_hand" for side in SIDES]}

@@ -61,10 +61,10 @@ def read_acclaim(amc: Path, asf: Path) -> Capture:
         nodes, spans, unit, radians = _read_skeleton(asf)
     except ValueError as error:
         raise ValueError(f"its skeleton {asf}: {error}") from None
-    values, radians = _read_frames(amc, spans, radians, asf.name)
+    values, numbers, radians = _read_frames(amc, spans, radians, asf.name)
     if not radians:
         values[:, [column for node in nodes for _, column in node.turns]] *= np.pi / 180
-    return Capture("ASF/AMC", tuple(nodes), values, DEFAULT_FPS, unit=unit)
+    return Capture("ASF/AMC", tuple(nodes), values, DEFAULT_FPS, unit=unit, frame_numbers=numbers)
 
 
 def _read_sections(asf: Path) -> tuple[_Bone, dict[str, _Bone], dict[str, tuple[int, list[str]]]]:
@@ -137,9 +137,12 @@ def _read_skeleton(asf: Path) -> tuple[list[Node], dict[str, range], float | Non
     return nodes, spans, _INCH / length if length > 0 else None, radians
 
 
-def _read_frames(amc: Path, spans: dict[str, range], radians: bool, skeleton: str) -> tuple[np.ndarray, bool]:
-    """Values (T, columns) and whether the angles are in radians."""
+def _read_frames(
+    amc: Path, spans: dict[str, range], radians: bool, skeleton: str
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Values (T, columns), the frames' numbers (T,) counted from the first, and whether the angles are in radians."""
     parts: list[np.ndarray] = []
+    numbers: list[float] = []
     with amc.open(encoding="utf-8-sig", errors="replace") as file:
         frames = _split_frames(file)
         for number, (word, *_) in _split_words(next(frames)):
@@ -158,9 +161,13 @@ def _read_frames(amc: Path, spans: dict[str, range], radians: bool, skeleton: st
             if part is None:
                 part = np.array([_parse_frame(f, count + n, spans, bones, skeleton) for n, f in enumerate(batch)])
             parts.append(part)
+            numbers += [float(text.partition("\n")[0]) for _, text in batch]
     if not parts:
         raise ValueError("line 1: the file ends before its first frame")
-    return np.concatenate(parts), radians
+    steps = np.maximum(np.diff(numbers), 1)  # Numbers start again where clips were joined end to end.
+    if not steps.sum() < MAX_FRAMES:
+        raise ValueError(f"its frame numbers span more than the limit of {MAX_FRAMES:,} frames")
+    return np.concatenate(parts), np.append(0, steps.cumsum()), radians
 
 
 def _split_frames(file: TextIO) -> Iterator[_Frame]:

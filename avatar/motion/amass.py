@@ -18,6 +18,9 @@ _RATE_KEYS = ("mocap_framerate", "mocap_frame_rate", "fps")
 _OWN_KEYS = ("rest_joints", "source_frames", "transform")
 _KEYS = ("poses", "root_orient", "pose_body", "trans", "betas", "motion_format_version", *_RATE_KEYS, *_OWN_KEYS)
 _LAYOUTS = {22: "SMPL body", 24: "SMPL", 52: "SMPL-H", 55: "SMPL-X"}
+#: SMPL's `trans` moves the body model's origin, which is in the chest, and the body turns about its pelvis. So the
+#: pelvis is at `trans` plus its rest position, unturned. That depends on the shape; these are rough, in metres.
+_SMPL_PELVIS, _SMPLX_PELVIS = (0.0, -0.23, 0.03), (0.0, -0.35, 0.01)
 
 
 def read_amass(path: Path, fps: float | None, up: str | None, unit: float | None) -> Motion:
@@ -36,8 +39,13 @@ def read_amass(path: Path, fps: float | None, up: str | None, unit: float | None
         own = {key: arrays[key] for key in _OWN_KEYS if key in arrays}
         if up is None and unit is None:
             return Motion(poses, arrays["trans"], fps, betas=betas, origin=Origin(layout, "+Y", 1.0, 0.0), **own)
+        pelvis = (0.0, 0.0, 0.0)  # our own files hold the pelvis's position
+    else:
+        # With the body's joints alone, only the name of the frame rate tells AMASS's SMPL-X release from its SMPL-H.
+        is_smplx = layout.startswith("SMPL-X") or (layout.startswith("SMPL body") and "mocap_frame_rate" in arrays)
+        pelvis = _SMPLX_PELVIS if is_smplx else _SMPL_PELVIS
     unit = unit or 1.0
-    raw = Motion(poses, arrays["trans"] * unit, fps, arrays.get("rest_joints", AVERAGE_JOINTS))
+    raw = Motion(poses, arrays["trans"] * unit + pelvis, fps, arrays.get("rest_joints", AVERAGE_JOINTS))
     if up is None:
         positions, rotations = (a.swapaxes(0, 1) for a in raw.kinematics(placement.sample_frames(len(raw), 400)))
         soles = rotations[skeleton.both("ankle"), :, :, 1]

@@ -1,6 +1,6 @@
-"""Which of a file's nodes is which human joint, from the skeleton's branching and proportions, with names as hints."""
+"""Which of a file's nodes is which human joint, from standard names or else from branching and proportions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import combinations, pairwise
@@ -9,7 +9,9 @@ import numpy as np
 
 from avatar import skeleton
 from avatar.motion.capture import Node
-from avatar.motion.limbs import LIMB_JOINTS, SIDES, find_ends, find_limbs, handedness, on_all_fours
+from avatar.motion.limbs import LIMB_JOINTS, SIDES, find_ends, find_limbs, handedness, last_in_place
+from avatar.motion.names import named_joints
+from avatar.motion.proportions import inhuman_limbs, misplaced_joint
 from avatar.motion.tree import Tree
 
 
@@ -23,22 +25,38 @@ class Anatomy:
 
 
 def identify(nodes: Sequence[Node], positions: np.ndarray, joint_map: Mapping[str, str] | None) -> Anatomy:
-    """Find the human joints among `nodes`, given their `positions` (N, n, 3) in some frames and any known joints."""
+    """Find the human joints among `nodes`, given their `positions` (N, n, 3) in some frames and any known joints.
+
+    The `joint_map` wins over standard names, and those win over the search, provided that they give a human's limbs.
+    """
     tree = Tree(nodes, positions)
-    given = _look_up(nodes, joint_map or {})
-    limbs = [f"{side}_{joint}" for joints in LIMB_JOINTS.values() for joint in joints for side in SIDES]
-    found = {} if set(limbs) <= set(given) else find_limbs(tree)
-    if not given and on_all_fours(tree, found):
-        raise ValueError("skeleton: not a humanoid: it has a long back and goes on four legs")
-    found |= given
-    for side in SIDES:
-        for joints in LIMB_JOINTS.values():
-            for upper, lower in pairwise(f"{side}_{joint}" for joint in joints):
-                if found[upper] not in tree.ancestry(found[lower]) or not tree.distance(found[upper], found[lower]):
-                    names = f"{nodes[found[lower]].name} is not below {upper} {nodes[found[upper]].name}"
-                    raise ValueError(f"joint map: {lower} {names} in the skeleton")
+    found = given = _look_up(nodes, joint_map or {})
+    limbs = {f"{side}_{joint}" for joints in LIMB_JOINTS.values() for joint in joints for side in SIDES}
+    if not limbs <= set(given):
+        found = next(_named_limbs(tree), {}) or find_limbs(tree)
+        found |= last_in_place(tree, found) | given
+    if fault := misplaced_joint(tree, found):
+        raise ValueError(f"joint map: {fault} in the skeleton")
+    if not limbs <= set(given) and (fault := inhuman_limbs(tree, found)):
+        raise ValueError(f"skeleton: not a humanoid: {fault}; if it is one, pass a joint map of all its limbs")
     found = find_ends(tree, found) | _find_trunk(tree, found) | found
     return Anatomy(found, handedness(tree, found) < -0.25)
+
+
+def _named_limbs(tree: Tree) -> Iterator[dict[str, int]]:
+    """The sets of standard names that the geometry bears out. A head or toe that hangs elsewhere is left out."""
+    for found in named_joints(tree.nodes):
+        if misplaced_joint(tree, found) or inhuman_limbs(tree, found):
+            continue
+        hips, shoulders = (tree.direction(found[f"right_{j}"], found[f"left_{j}"]) for j in ("hip", "shoulder"))
+        if np.vecdot(hips, shoulders).mean() > 0:
+            above = {f"{side}_foot": found[f"{side}_ankle"] for side in SIDES}
+            above["head"] = tree.fork(found["left_shoulder"], found["right_shoulder"])
+            yield {
+                joint: node
+                for joint, node in found.items()
+                if joint not in above or (above[joint] in tree.ancestry(node) and tree.distance(above[joint], node))
+            }
 
 
 def _look_up(nodes: Sequence[Node], joint_map: Mapping[str, str]) -> dict[str, int]:
@@ -70,7 +88,9 @@ def _find_trunk(tree: Tree, found: Mapping[str, int]) -> dict[str, int]:
 
     arms = {node for side in SIDES for node in tree.ancestry(found[f"{side}_shoulder"])}
     spine, upper = tree.between(pelvis, fork), []
-    if branches := [tree.chain(child) for child in tree.children[fork] if child not in arms]:
+    if "head" in found:
+        upper = tree.between(fork, found["head"]) or [fork]
+    elif branches := [tree.chain(child) for child in tree.children[fork] if child not in arms]:
         upper = max(branches, key=lambda way: height(way[-1]) + any(tree.hinted(node, "head") for node in way))
         upper = [node for node in upper if tree.nodes[node].name]
     if len(spine) > 1 and tree.hinted(fork, "neck"):  # 3ds Max's Biped hangs the collars on the neck.
@@ -78,7 +98,7 @@ def _find_trunk(tree: Tree, found: Mapping[str, int]) -> dict[str, int]:
     if upper:
         faces = [node for node in upper if len(tree.children[node]) > 1][:1]
         signs = {node: 2 * tree.hinted(node, "head") + (node in faces) - abs(height(node) - 1.33) for node in upper}
-        trunk["head"] = max(upper, key=lambda node: signs[node] - 0.3 * (node == upper[0]))
+        trunk["head"] = found.get("head", max(upper, key=lambda node: signs[node] - 0.3 * (node == upper[0])))
         if len(crown := tree.children[trunk["head"]]) == 1 and tree.length[crown[0]] > 0:
             trunk["crown"] = crown[0]
         necks = upper[: upper.index(trunk["head"])]

@@ -38,6 +38,8 @@ class Capture:
     unit: float | None = None
     #: Whether `kinematics` negates X, to turn a left-handed file into a right-handed one.
     reflected: bool = False
+    #: (T,) increasing from 0, if the format numbers its frames and so may skip some.
+    frame_numbers: np.ndarray | None = None
 
     def kinematics(self, values: np.ndarray, wanted: Iterable[int] | None = None) -> tuple[np.ndarray, np.ndarray]:
         """World positions (N, n, 3) and rotations (N, n, 3, 3) for `values` (n, columns), of all or `wanted` nodes."""

@@ -114,7 +114,10 @@ class Motion:
         count = int(self.duration * fps + 1e-6) + 1
         if count > MAX_FRAMES:
             raise ValueError(f"{fps:g} fps would give {count:,} frames; the limit is {MAX_FRAMES:,}")
-        at = np.arange(count) * (self.fps / fps)
+        return replace(self.interpolate(np.arange(count) * (self.fps / fps)), fps=fps)
+
+    def interpolate(self, at: np.ndarray) -> "Motion":
+        """The clip made of the fractional frames `at` (N,) of this one."""
         before = np.minimum((at + 1e-9).astype(int), len(self) - 1)
         after, share = np.minimum(before + 1, len(self) - 1), at - before
         poses = self.poses[before]
@@ -124,7 +127,7 @@ class Motion:
             poses[rows] = _slerp(poses[rows], self.poses[after[rows]], share[rows, None, None])
         translations = self.translations[before] * (1 - share[:, None]) + self.translations[after] * share[:, None]
         source_frames = np.interp(at, np.arange(len(self)), self.source_frames)
-        return replace(self, poses=poses, translations=translations, fps=fps, source_frames=source_frames)
+        return replace(self, poses=poses, translations=translations, source_frames=source_frames)
 
     def mirror(self) -> "Motion":
         """The clip reflected in the plane x = 0, so that left does what right did."""

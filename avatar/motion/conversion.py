@@ -11,6 +11,7 @@ from avatar.motion.anatomy import identify
 from avatar.motion.capture import Capture
 from avatar.motion.clip import AVERAGE_JOINTS, Motion, Origin, blocks
 from avatar.motion.limbs import SIDES
+from avatar.motion.proportions import check_t_pose
 from avatar.motion.rest_pose import SPINE, Samples, find_frames, level_feet, standing_frame
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, PARENTS, rotate
 
@@ -67,6 +68,7 @@ def convert(capture: Capture, joint_map: Mapping[str, str] | None, up: str | Non
     }
     frames |= level_feet(samples, speeds, frames, turn[1])
     rig = _Rig(samples, frames)
+    check_t_pose(rig.rest)
 
     poses, translations = np.empty((len(values), 24, 3)), np.empty((len(values), 3))
     for block in blocks(len(values)):
@@ -78,7 +80,19 @@ def convert(capture: Capture, joint_map: Mapping[str, str] | None, up: str | Non
     up = next(name for name, axes in placement.UP_AXES.items() if axes[1] @ flip @ turn[1] > 0.5)
     names = {name: capture.nodes[anatomy.nodes[name]].name for name in JOINT_NAMES if name in anatomy.nodes}
     origin = Origin(capture.format, up, unit, 0.0, dropped, {k: v for k, v in names.items() if v}, tuple(notes))
+    if capture.frame_numbers is not None:
+        motion, origin = _fill_gaps(motion, origin, capture.frame_numbers[dropped:])
     return put_on_floor(motion, turn @ flip * unit, origin)
+
+
+def _fill_gaps(motion: Motion, origin: Origin, numbers: np.ndarray) -> tuple[Motion, Origin]:
+    """The clip with a frame for every number from its first to its last, where it has those of `numbers` (T,)."""
+    every = np.arange(numbers[0], numbers[-1] + 1)
+    if len(every) == len(motion):
+        return motion, origin
+    filled = replace(motion, source_frames=numbers).interpolate(np.interp(every, numbers, np.arange(len(motion))))
+    note = f"The frame numbers skip {len(every) - len(motion):,} frames, which were interpolated."
+    return filled, replace(origin, notes=(*origin.notes, note))
 
 
 def put_on_floor(motion: Motion, linear: np.ndarray, origin: Origin) -> Motion:

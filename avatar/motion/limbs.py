@@ -1,7 +1,7 @@
 """Finding the arms and legs of a skeleton, their joints, and which side each is on."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, takewhile
 
 import numpy as np
 
@@ -130,14 +130,6 @@ def _assign_sides(tree: Tree, limbs: dict[str, list[tuple[int, ...]]]) -> dict[s
     return labelled()
 
 
-def on_all_fours(tree: Tree, found: Mapping[str, int]) -> bool:
-    """Whether the back is longer than the legs, as no human's is, and the limbs stand at right angles to it."""
-    hip, knee, ankle, shoulder, _, wrist = (found[f"left_{j}"] for joints in LIMB_JOINTS.values() for j in joints)
-    back, leg, arm = tree.direction(hip, shoulder), tree.direction(hip, ankle), tree.direction(shoulder, wrist)
-    long_back = tree.distance(hip, shoulder) > 0.9 * (tree.distance(hip, knee) + tree.distance(knee, ankle))
-    return long_back and np.vecdot(leg, back).mean() > -0.6 and np.vecdot(leg, arm).mean() > 0.5
-
-
 def handedness(tree: Tree, found: Mapping[str, int]) -> float:
     """About 1 if knees bend backwards and toes point forwards with the left side where `found` has it, else -1."""
     left, evidence = tree.direction(found["right_hip"], found["left_hip"]), 0.0
@@ -148,6 +140,36 @@ def handedness(tree: Tree, found: Mapping[str, int]) -> float:
     return evidence
 
 
+def last_in_place(tree: Tree, found: Mapping[str, int]) -> dict[str, int]:
+    """The limbs' joints, each as the last of the limb's nodes in its place, which carries all their rotations."""
+    joints = {}
+    for side in SIDES:
+        for kind, names in LIMB_JOINTS.items():
+            upper, middle, last = (found[f"{side}_{name}"] for name in names)
+            thumbs = set()
+            if kind == "arm":
+                last = next(node for node in reversed(tree.ancestry(last)) if tree.length[node])
+                thumbs = _thumbs(tree, middle, last)
+            way = tree.ancestry(last)[:-1] + tree.chain(last, avoid=thumbs)
+            for name, node in zip(names, (upper, middle, last), strict=True):
+                below = takewhile(
+                    lambda other: tree.nodes[other].name and not tree.length[other], way[way.index(node) + 1 :]
+                )
+                joints[f"{side}_{name}"] = [node, *below][-1]
+    return joints
+
+
+def _thumbs(tree: Tree, elbow: int, wrist: int) -> set[int]:
+    """The hand's branches that are named as thumbs, or else that stand square to one that follows the forearm."""
+    if named := {child for child in tree.children[wrist] if tree.hinted(child, "thumb")}:
+        return named
+    forearm = tree.direction(elbow, wrist)
+    along = {
+        child: np.vecdot(forearm, tree.direction(wrist, tree.chain(child)[-1])).mean() for child in tree.children[wrist]
+    }
+    return {child for child in along if along[child] < 0.5 and max(along.values()) > 0.9}
+
+
 def find_ends(tree: Tree, found: Mapping[str, int]) -> dict[str, int]:
     """The balls of the feet and the knuckles: the nodes nearest to their usual distance beyond ankle and wrist."""
     ends = {}
@@ -155,7 +177,10 @@ def find_ends(tree: Tree, found: Mapping[str, int]) -> dict[str, int]:
         for end, middle, last in (("foot", "knee", "ankle"), ("hand", "elbow", "wrist")):
             node = found[f"{side}_{last}"]
             usual = 0.35 * tree.distance(found[f"{side}_{middle}"], node)
-            beyond = [other for other in tree.chain(node, 3.5 * usual)[1:] if tree.distance(node, other) > 0.1 * usual]
+            thumbs = _thumbs(tree, found[f"{side}_{middle}"], node) if end == "hand" else ()
+            beyond = [
+                other for other in tree.chain(node, 3.5 * usual, thumbs) if tree.distance(node, other) > 0.1 * usual
+            ]
             if beyond:
                 misses = [abs(np.log(tree.distance(node, other) / usual)) for other in beyond]
                 ends[f"{side}_{end}"] = beyond[int(np.argmin(np.add(misses, 0.3 * np.arange(len(beyond)))))]

@@ -1,7 +1,7 @@
 """A file's skeleton as a tree to walk and measure."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _HINTS = {
     "shoulder": "upperarm|uparm|humerus|shldr|(left|right)arm$",
     "elbow": "elbow|forearm|lowerarm|lowarm|radius",
     "wrist": "(wrist|hand)(left|right|l|r)?$",
+    "thumb": "thumb",
     "neck": "neck",
     "head": "(?<!fore)head(?!top|end|tip|nub|leaf)",
 }
@@ -43,10 +44,14 @@ class Tree:
     def hinted(self, node: int, joint: str) -> bool:
         return bool(re.search(_HINTS[joint], self.plain[node])) and not re.search("twist|roll", self.plain[node])
 
-    def chain(self, node: int, most: float = np.inf) -> list[int]:
-        """The longest way from a node down to a tip, leaving out branches longer than `most`."""
+    def chain(self, node: int, most: float = np.inf, avoid: Container[int] = ()) -> list[int]:
+        """The longest way from a node down to a tip, leaving out branches longer than `most` or in `avoid`."""
         nodes = [node]
-        while below := [child for child in self.children[nodes[-1]] if self.reach[child] + self.length[child] <= most]:
+        while below := [
+            child
+            for child in self.children[nodes[-1]]
+            if self.reach[child] + self.length[child] <= most and child not in avoid
+        ]:
             nodes.append(max(below, key=lambda child: self.reach[child] + self.length[child]))
         return nodes
 

@@ -261,7 +261,11 @@ def rig_nodes():
 @pytest.fixture
 def write_rig(tmp_path, walk):
     """write_rig("mixamo", rest="A", ...) gives the path of the walk as that program would save it."""
-    return lambda rig, motion=walk, **options: _write_rig(tmp_path / f"{rig}.bvh", rig, motion, **options)
+
+    def write(rig, motion=walk, **options):
+        return _write_rig(tmp_path / f"{rig if isinstance(rig, str) else 'rig'}.bvh", rig, motion, **options)
+
+    return write
 
 
 @pytest.fixture(scope="session")

@@ -83,6 +83,17 @@ def test_acclaim_axes_units_and_rate(amc):
     np.testing.assert_allclose(np.degrees(motion.poses[:, 4]), [(31, 0, 0), (32, 0, 0), (33, 0, 0)], atol=1e-6)
 
 
+def test_a_gap_in_amc_frame_numbers_keeps_its_time(amc):
+    frames = [(11, 179, 30), (12, 179, 31), (16, -177, 35), (17, -177, 36)]  # the heading wraps round in the gap
+    amc.write_text("".join(f"{n}\nroot 0 90 {n} 0 {heading} 0\nltibia {knee}\n" for n, heading, knee in frames))
+    motion = read_motion(amc)
+    assert motion.duration == pytest.approx(6 / 120) and "skip 3 frames" in motion.origin.notes[-1]
+    np.testing.assert_allclose(motion.source_frames, range(7))
+    np.testing.assert_allclose(np.degrees(motion.poses[:, 4, 0]), range(30, 37), atol=1e-6)
+    np.testing.assert_allclose(np.diff(motion.translations[:, 2]), 0.01, atol=1e-6)
+    assert np.degrees(np.abs(motion.poses[:, 0, 1])).min() > 176
+
+
 def test_deepmimic_faces_our_forward_and_bends_the_right_knee(deepmimic):
     motion = read_motion(deepmimic)
     assert motion.fps == 20
@@ -199,12 +210,20 @@ def test_deep_json_and_other_files_are_refused(tmp_path):
             read_motion(tmp_path / name)
 
 
+#: Where the body models have their pelvis when `trans` is zero, by their number of joints.
+REST_PELVIS = {52: np.array([0, -0.23, 0.03]), 55: np.array([0, -0.35, 0.01])}
+
+
 def _amass(walk, joints):
     z_up = Rotation.from_euler("x", 90, degrees=True)
     poses = np.full((len(walk), joints, 3), 0.5)
     poses[:, :22] = walk.poses[:, :22]
     poses[:, 0] = (z_up * Rotation.from_rotvec(walk.poses[:, 0])).as_rotvec()
-    return {"poses": poses.reshape(len(walk), -1), "trans": z_up.apply(walk.translations), "betas": np.arange(16.0)}
+    return {
+        "poses": poses.reshape(len(walk), -1),
+        "trans": z_up.apply(walk.translations) - REST_PELVIS[joints],
+        "betas": np.arange(16.0),
+    }
 
 
 @pytest.mark.parametrize(("joints", "key"), [(52, "mocap_framerate"), (55, "mocap_frame_rate")])
@@ -214,6 +233,17 @@ def test_amass_layouts(tmp_path, walk, joints, key):
     assert (motion.fps, motion.origin.up, motion.betas[15]) == (30, "+Z", 15)
     np.testing.assert_allclose(motion.poses, walk.poses, atol=1e-9)
     np.testing.assert_allclose(motion.joints(), walk.joints(), atol=0.005)
+
+
+@pytest.mark.parametrize("pitch", [-90, 90], ids=["back", "front"])
+def test_a_y_up_smplx_body_that_lies_stays_lying(tmp_path, pitch):
+    poses = np.zeros((5, 165))
+    poses[:, 0] = np.radians(pitch)
+    np.savez(
+        tmp_path / "a.npz", poses=poses, trans=np.tile((0, 0.12, 0) - REST_PELVIS[55], (5, 1)), mocap_frame_rate=30
+    )
+    motion = read_motion(tmp_path / "a.npz")
+    assert motion.origin.up == "+Y" and motion.joints()[..., 1].max() < 0.3
 
 
 def test_npz_is_never_unpickled_and_bad_arrays_are_named(tmp_path, walk, monkeypatch):
