@@ -42,7 +42,7 @@ class BodyOptions:
     def fitted(self) -> Fit | None:
         """The saved fit that chose the body, if one did."""
         if self.fit is not None:
-            return load_fit(self.fit)
+            return load_fit(self.fit, self.model)
         personal = self.model is not None and (self.model / PERSONAL_FIT).is_file()
         return load_fit(self.model) if self.model and personal and self.shape is None and self.seed is None else None
 

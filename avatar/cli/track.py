@@ -11,7 +11,8 @@ import tyro
 from avatar.cli.motions import parse_joint_map
 from avatar.cli.scan import ScanOptions, describe_frame
 from avatar.files import OutputGuard, check_output
-from avatar.fitting.track import scan_files, track
+from avatar.fitting.sequence import list_sequence
+from avatar.fitting.track import track
 from avatar.gltf.character import read_character
 from avatar.gltf.writer import write_animation
 from avatar.motion import write_motion
@@ -26,8 +27,8 @@ class TrackCommand:
     output: Annotated[tuple[Path, ...], tyro.conf.arg(aliases=["-o"])] = ()
     """Files to write: the motion as .bvh or .npz, the moving body as .glb, its shape as a .json fit.
     By default the folder's name with .bvh, or with .glb for a character, in the current folder."""
-    fps: float = 30.0
-    """The rate at which the frames were recorded."""
+    fps: float | None = None
+    """The rate at which the frames were recorded. By default 30, unless their names are times in seconds."""
     smoothing: float = 1.0
     """How strongly acceleration is resisted. 0 fits each frame by itself."""
     character: Path | None = None
@@ -39,7 +40,8 @@ class TrackCommand:
 
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(TrackCommand, args=args, prog=prog)
-    files = scan_files(settings.folder)
+    sequence = list_sequence(settings.folder)
+    files = sequence.files
     outputs = settings.output or (Path(settings.folder.resolve().name + (".glb" if settings.character else ".bvh")),)
     for output in outputs:
         check_output(
@@ -52,14 +54,16 @@ def main(args: Sequence[str], prog: str) -> None:
         None if settings.character is None else read_character(settings.character, parse_joint_map(settings.joints))
     )
     model, known = settings.known.build()
-    result = track(files, fps=settings.fps, model=model, smoothing=settings.smoothing, progress=True, **known)
-    print(
-        f"{settings.folder}: {len(files):,} frames, {result.motion.duration:.1f} s, {describe_frame(result.transform)}"
-    )
+    result = track(settings.folder, fps=settings.fps, model=model, smoothing=settings.smoothing, progress=True, **known)
+    motion = result.motion
+    timing = f"{len(motion):,} frames at {motion.fps:.4g} fps, {motion.duration:.1f} s"
+    print(f"{settings.folder}: {timing}, {describe_frame(result.transform)}")
     print(f"mean distance {1000 * np.nanmean(result.residuals):.1f} mm")
     if result.dropped:
         print(f"dropped {result.dropped:,} rows that are not finite")
-    if len(lost := np.flatnonzero(result.lost)):
+    if skipped := len(motion) - len(files):
+        print(f"the files' numbers skip {skipped:,} frames, which are filled in from those around them")
+    if len(lost := np.flatnonzero(result.lost[sequence.frames])):
         names = ", ".join(files[index].name for index in lost[:5]) + ", ..." * (len(lost) > 5)
         print(f"no person was found in {len(lost):,} frames, which are filled in from those around them: {names}")
     with guard:
@@ -68,7 +72,7 @@ def main(args: Sequence[str], prog: str) -> None:
                 result.fit().save(output)
             elif output.suffix.lower() == ".glb":
                 skin = character or model.skin(result.shape)
-                write_animation(skin, skin.retarget(result.motion), output)
+                write_animation(skin, skin.retarget(motion), output)
             else:
-                write_motion(result.motion, output)
+                write_motion(motion, output)
             print(f"wrote {output}")

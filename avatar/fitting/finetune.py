@@ -81,7 +81,12 @@ def finetune(
     for index, view in enumerate(views):
         residual, inliers = _misfit(personal, own, view)
         found[index] = replace(
-            found[index], shape=own, residual=residual, inliers=inliers, model=personal.path.resolve()
+            found[index],
+            shape=own,
+            residual=residual,
+            inliers=inliers,
+            model=personal.path.resolve(),
+            model_sha256=personal.sha256,
         )
     found[0].save(folder / PERSONAL_FIT)
     return Personal(personal, found, [_misfit(model, shape, view)[0] for view in views])

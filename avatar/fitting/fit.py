@@ -101,7 +101,8 @@ def fit(
         transform = frame_transform(upward, found.candidate.unit)
     placement = carried(found.placement[None], np.linalg.inv(in_metres(transform)))[0]
     result = replace(result, success=True, shape=found.shape.astype(np.float32), model=other_than_shipped(model))
-    return replace(result, pose=placement[3:].reshape(-1, 3), translation=placement[:3], transform=transform)
+    pose, translation = placement[3:].reshape(-1, 3), placement[:3]
+    return replace(result, pose=pose, translation=translation, transform=transform, model_sha256=model.sha256)
 
 
 def searcher(model: Avatar, shape: np.ndarray | None) -> Searcher:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avatar.files import EXPORTED, write_text
+from avatar.files import EXPORTED, checksum, write_text
 from avatar.runtime.contract import PERSONAL_FIT, SHAPE_SIZE
 from avatar.runtime.inputs import checked
-from avatar.runtime.model import Avatar, load
+from avatar.runtime.model import Avatar, field_file, load
 from avatar.skeleton import NUM_JOINTS
 
 FORMAT_VERSION = 1
@@ -38,6 +38,7 @@ class Fit:
     dropped: int = 0  #: How many more rows it had that were not finite.
     reason: str = ""  #: Why the fit failed.
     model: Path | None = None  #: The avatar that `shape` belongs to, if it is not the shipped one.
+    model_sha256: str | None = None  #: The checksum of that avatar's sdf.onnx, shipped or not, when the fit was made.
 
     def __repr__(self) -> str:
         if not self.success:
@@ -65,16 +66,23 @@ class Fit:
         entries |= {name: np.asarray(getattr(self, name)).tolist() for name in _SAVED}
         if self.model is not None:  # relative, so that the two can be moved together
             entries["model"] = Path(os.path.relpath(self.model, Path(path).resolve().parent)).as_posix()
+        if self.model_sha256 or self.model:
+            entries["model_sha256"] = self.model_sha256 or checksum(field_file(self.model))
         lines = (f" {json.dumps(name)}: {json.dumps(value)}" for name, value in entries.items())
         write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-_SAVED = [entry.name for entry in fields(Fit) if entry.name not in ("success", "reason", "model")]
+_SAVED = [entry.name for entry in fields(Fit) if entry.name not in ("success", "reason", "model", "model_sha256")]
 _SHAPES = {"shape": (SHAPE_SIZE,), "pose": (NUM_JOINTS, 3), "translation": (3,), "transform": (4, 4)}
 
 
-def load_fit(path: str | os.PathLike[str]) -> Fit:
-    """Read what `Fit.save` or `avatar fit` wrote, or the fit in a personal avatar's folder."""
+def load_fit(path: str | os.PathLike[str], model: str | os.PathLike[str] | None = None) -> Fit:
+    """Read what `Fit.save` or `avatar fit` wrote, or the fit in a personal avatar's folder.
+
+    model: where the fit's avatar is now, if it was moved away from the fit.
+
+    Raises ValueError if another avatar has taken its place, since the same shape is then another person.
+    """
     path = Path(path) / PERSONAL_FIT if Path(path).is_dir() else Path(path)
     try:
         entries = json.loads(path.read_bytes()) if path.stat().st_size <= _MAX_BYTES else None
@@ -89,12 +97,19 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
     values = {name: checked(f"{path}: {name}", entries[name], *_SHAPES.get(name, ())) for name in _SAVED}
     if np.linalg.det(values["transform"][:3, :3]) <= 0:
         raise ValueError(f"{path}: transform must be a rotation, a scale and a shift")
-    if not isinstance(model := entries.get("model", ""), str):
+    if not isinstance(stated := entries.get("model", ""), str):
         raise ValueError(f"{path}: model must be the path of an avatar")
     if path.name == PERSONAL_FIT and path.with_name("sdf.onnx").exists():
-        model = "sdf.onnx"
+        stated = "sdf.onnx"
+    model = model or (path.resolve().parent / stated if stated else None)
+    sha256, file = entries.get("model_sha256"), field_file(model)
+    if sha256 and file.is_file() and checksum(file) != sha256:
+        raise ValueError(
+            f"{path} was fitted with another avatar than the one now in {file.parent}; "
+            "fit the scan again, or name a copy of the earlier avatar with --model"
+        )
     known: dict[str, Any] = {name: values[name] if name in _SHAPES else entries[name] for name in _SAVED}
-    return Fit(**known, model=(path.resolve().parent / model).resolve() if model else None)
+    return Fit(**known, model=file.resolve() if model else None, model_sha256=sha256)
 
 
 def load_person(path: str | os.PathLike[str]) -> tuple[Avatar, Fit]:

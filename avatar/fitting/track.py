@@ -1,7 +1,6 @@
 """One shape and a smooth motion from a sequence of scans."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +18,8 @@ from avatar.fitting.frames import carried, check_frame, find_floor, find_up, fra
 from avatar.fitting.proxy import Proxy
 from avatar.fitting.refine import refine
 from avatar.fitting.result import Fit, other_than_shipped
-from avatar.fitting.scans import SUFFIXES, ScanLike, read_scan
+from avatar.fitting.scans import ScanLike, read_scan
+from avatar.fitting.sequence import MAX_FRAMES, list_sequence
 from avatar.fitting.smoothing import smooth
 from avatar.fitting.solver import Problem
 from avatar.fitting.verdict import ON_BODY
@@ -29,7 +29,7 @@ from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar
 from avatar.skeleton import NUM_JOINTS, forward_kinematics
 
-MAX_FRAMES = 100_000
+_FPS = 30.0
 _SAMPLE = 30_000  # of each frame's points, before the floor and the rest of the room are removed
 _ATTEMPTS = 8  # frames in which the person is looked for at first
 _LEVEL = 0.1  # metres: scans whose floor is this near their own zero keep their heights
@@ -41,18 +41,19 @@ class Track:
     """A person's shape and movement, in the avatar's frame with the floor at y = 0."""
 
     shape: np.ndarray  #: (96,)
-    motion: Motion  #: A frame for each scan, on this shape's own skeleton.
+    motion: Motion  #: A frame for each scan, and for each that a folder skips, on this shape's own skeleton.
     transform: np.ndarray  #: (4, 4) to the scans' frame and unit.
     residuals: np.ndarray  #: (T,) each frame's mean distance in metres from its points to the body; NaN if it is lost.
     dropped: int  #: How many rows of the scans were not finite.
     model: Path | None = None  #: The avatar that `shape` belongs to, if it is not the shipped one.
+    model_sha256: str | None = None  #: The checksum of that avatar, shipped or not.
 
     def __repr__(self) -> str:
         return f"Track({self.motion}, residual {1000 * np.nanmean(self.residuals):.1f} mm, {self.lost.sum()} lost)"
 
     @property
     def lost(self) -> np.ndarray:
-        """(T,) the frames in which no person was found. Their poses are filled in from the frames around them."""
+        """(T,) the frames with no scan or no person. Their poses are filled in from the frames around them."""
         return np.isnan(self.residuals)
 
     def fit(self, frame: int | None = None) -> Fit:
@@ -61,27 +62,20 @@ class Track:
         body = self.shape, self.motion.poses[frame], self.motion.translations[frame]
         if self.lost[frame]:
             raise ValueError(f"no person was found in frame {frame}")
-        return Fit(*body, self.transform, residual=float(self.residuals[frame]), model=self.model)
-
-
-def scan_files(folder: str | os.PathLike[str]) -> list[Path]:
-    """The scans in `folder`, in the order of the numbers in their names: 2.ply comes before 10.ply."""
-    files = [path for path in Path(folder).iterdir() if path.suffix.lower() in SUFFIXES and path.name[0] != "."]
-    if not files:
-        raise ValueError(f"{folder} holds no scans ({', '.join(SUFFIXES)})")
-    if len(kinds := sorted({path.suffix.lower() for path in files})) > 1:
-        raise ValueError(f"{folder} mixes {' and '.join(kinds)} files; a sequence's frames must all be of one kind")
-    parts = {path: re.split(r"(\d+)", path.stem.lower()) for path in files}
-    if all(re.fullmatch(r"\d+\.\d+", path.stem) for path in files):  # timestamps, where 1.25 comes before 1.5
-        return sorted(files, key=lambda path: float(path.stem))
-    return sorted(files, key=lambda path: [int(part) if i % 2 else part for i, part in enumerate(parts[path])])
+        return Fit(
+            *body,
+            self.transform,
+            residual=float(self.residuals[frame]),
+            model=self.model,
+            model_sha256=self.model_sha256,
+        )
 
 
 @one_blas_thread()
 def track(
     scans: str | os.PathLike[str] | Sequence[ScanLike] | np.ndarray,
     *,
-    fps: float = 30.0,
+    fps: float | None = None,
     model: Avatar | None = None,
     shape: ArrayLike | None = None,
     unit: float | None = None,
@@ -91,22 +85,31 @@ def track(
 ) -> Track:
     """Follow the one person in `scans`: a folder of files, or a sequence of what `fit` takes, all in one frame.
 
-    fps: the rate at which they were recorded.
+    A folder's files are put in the order of the numbers in their names, and a number that is skipped is a lost frame.
+
+    fps: the rate at which they were recorded. By default 30, unless the files' names are times in seconds.
     smoothing: how strongly acceleration is resisted. 0 fits each frame by itself.
     `model`, `shape`, `unit` and `up` are as for `fit`. Raises ValueError if no person is found.
     """
     upward = check_frame(unit, up)
-    if not 0 < fps <= 1000:
+    if fps is not None and not 0 < fps <= 1000:
         raise ValueError(f"fps must be above 0 and at most 1000, not {fps}")
     if not 0 <= smoothing <= 100:
         raise ValueError(f"smoothing must be between 0 and 100, not {smoothing}")
     known = None if shape is None else checked("shape", shape, SHAPE_SIZE)
-    sources = scan_files(scans) if isinstance(scans, str | os.PathLike) else scans
+    sources: Sequence[ScanLike] | np.ndarray
+    if isinstance(scans, str | os.PathLike):
+        sequence = list_sequence(scans)
+        sources, numbers, fps = sequence.files, sequence.frames, fps or sequence.fps or _FPS
+    else:
+        sources, numbers, fps = scans, np.arange(len(scans)), fps or _FPS
     if not 0 < len(sources) <= MAX_FRAMES:
         raise ValueError(f"a sequence must have from 1 to {MAX_FRAMES:,} frames, not {len(sources):,}")
     model = model or shipped()
     first, found = _first_sighting(model, sources, known, unit)
-    frames, dropped = _follow(model, sources, first, found, progress)
+    followed, dropped = _follow(model, sources, first, found, progress)
+    by_number = dict(zip(numbers, followed, strict=True))
+    frames = [by_number.get(number) for number in range(numbers[-1] + 1)]
     seen = np.flatnonzero([frame is not None for frame in frames])
     if not len(seen):
         raise ValueError("a person was found, but could not be followed in any frame")
@@ -132,7 +135,9 @@ def track(
     rest = search.proxy.joints - [0, search.proxy.points[:, 1].min(), 0]
     poses = placements[:, 3:].reshape(-1, NUM_JOINTS, 3)
     motion = Motion(poses, placements[:, :3], fps, rest, transform=np.linalg.inv(transform))
-    return Track(shape.astype(np.float32), motion, transform, residuals, dropped, other_than_shipped(model))
+    return Track(
+        shape.astype(np.float32), motion, transform, residuals, dropped, other_than_shipped(model), model.sha256
+    )
 
 
 def _upright_frame(proxy: Proxy, placements: np.ndarray, scene: Candidate, up: np.ndarray | None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The whole avatar as one torch module, and loading it from the shipped ONNX files."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -90,7 +91,7 @@ def read_exported(folder: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str,
         except DecodeError as error:
             raise ValueError(f"{path} is corrupt: {error}") from None
         metadata = {entry.key: entry.value for entry in model.metadata_props}
-        check_file(path, content, metadata, kind)
+        check_file(path, hashlib.sha256(content).hexdigest(), metadata, kind)
         histories[network] = json.loads(metadata.get("training", "[]"))
         for tensor in model.graph.initializer:
             owner, _, name = tensor.name.removesuffix(".half").partition(".")

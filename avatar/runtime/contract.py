@@ -1,6 +1,5 @@
 """What the avatar's ONNX files promise, shared by the code that writes them and the code that reads them."""
 
-import hashlib
 import json
 from pathlib import Path
 
@@ -53,7 +52,7 @@ CONTRACTS = {
 }
 
 
-def check_file(path: Path, content: bytes, metadata: dict[str, str], kind: str) -> None:
+def check_file(path: Path, sha256: str, metadata: dict[str, str], kind: str) -> None:
     """Raise ValueError unless the ONNX file `path` is an intact `kind` in the format that this release reads."""
     version = metadata.get("format_version", "")
     if version.isdecimal() and int(version) > FORMAT_VERSION:
@@ -65,7 +64,7 @@ def check_file(path: Path, content: bytes, metadata: dict[str, str], kind: str) 
     if card.exists():
         try:
             entry = json.loads(card.read_bytes())["files"].get(path.name)
-            intact = entry is None or entry["sha256"] == hashlib.sha256(content).hexdigest()
+            intact = entry is None or entry["sha256"] == sha256
         except (ValueError, KeyError, TypeError, AttributeError):
             raise ValueError(f"{card} is damaged") from None
         if not intact:

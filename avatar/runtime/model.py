@@ -40,12 +40,12 @@ class Avatar:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None, threads: int | None = None) -> None:
-        path = EXPORTED / "avatar" if path is None else Path(path)
         if threads is not None and threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
-        self.path = path if path.suffix == ".onnx" or path.is_file() else path / "sdf.onnx"
+        self.path = field_file(path)
         self.threads = threads or usable_cores()
-        self._sessions = {"sdf": open_session(self.path, "sdf")}
+        session, self.sha256 = open_session(self.path, "sdf")
+        self._sessions = {"sdf": session}
 
     def __repr__(self) -> str:
         return f"Avatar({str(self.path)!r})"
@@ -55,7 +55,7 @@ class Avatar:
 
     def _run(self, kind: str, **inputs: np.ndarray) -> list[np.ndarray]:
         if kind not in self._sessions:
-            self._sessions[kind] = open_session(self.path.with_name(f"{kind}.onnx"), kind)
+            self._sessions[kind] = open_session(self.path.with_name(f"{kind}.onnx"), kind)[0]
         return self._sessions[kind].run(None, {name: np.asarray(value, np.float32) for name, value in inputs.items()})
 
     def query(
@@ -222,6 +222,12 @@ class Avatar:
     def decode_poses(self, codes: ArrayLike) -> np.ndarray:
         """(N, 24, 3) poses, with the pelvis unrotated, of the pose prior's `codes` (N, 32)."""
         return self._run("pose_prior_decoder", code=checked("codes", codes, "N", POSE_CODE_SIZE))[0]
+
+
+def field_file(path: str | os.PathLike[str] | None) -> Path:
+    """The sdf.onnx of the avatar that `load` would open."""
+    path = EXPORTED / "avatar" if path is None else Path(path)
+    return path if path.suffix == ".onnx" or path.is_file() else path / "sdf.onnx"
 
 
 def _body(shape: ArrayLike | None, pose: ArrayLike | None) -> dict[str, np.ndarray]:

@@ -1,5 +1,6 @@
 """Opening the avatar's ONNX files."""
 
+import hashlib
 from pathlib import Path
 
 import onnxruntime
@@ -7,8 +8,8 @@ import onnxruntime
 from avatar.runtime.contract import check_file
 
 
-def open_session(path: Path, kind: str) -> onnxruntime.InferenceSession:
-    """A single-threaded session, which several threads may run at once."""
+def open_session(path: Path, kind: str) -> tuple[onnxruntime.InferenceSession, str]:
+    """A single-threaded session, which several threads may run at once, and the file's SHA-256."""
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist; an avatar is a folder that `avatar export` wrote")
     options = onnxruntime.SessionOptions()
@@ -19,5 +20,6 @@ def open_session(path: Path, kind: str) -> onnxruntime.InferenceSession:
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no other base class
         raise ValueError(f"{path} is corrupt, or too new for this onnxruntime: {error}") from None
-    check_file(path, content, session.get_modelmeta().custom_metadata_map, kind)
-    return session
+    sha256 = hashlib.sha256(content).hexdigest()
+    check_file(path, sha256, session.get_modelmeta().custom_metadata_map, kind)
+    return session, sha256

@@ -3,6 +3,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import trimesh
 from PIL import Image
@@ -193,3 +194,24 @@ def test_a_saved_fit_is_exact_versioned_and_knows_its_avatar(model, bent_pose, t
     replace(fit, model=shutil.copy(model.path, tmp_path / "old" / "mine")).save(tmp_path / "old" / "b.json")
     (tmp_path / "old").rename(tmp_path / "new")
     assert load_person(tmp_path / "new" / "b.json")[0].path.samefile(tmp_path / "new" / "mine" / "sdf.onnx")
+
+
+def test_a_fit_is_refused_once_another_avatar_has_taken_its_avatars_place(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("me", "copy"):
+        (tmp_path / folder).mkdir()
+        shutil.copy(model.path, folder)
+    mine, other = avatar.load("me"), onnx.load(model.path)
+    other.doc_string = "someone else"
+    onnx.save(other, "me/sdf.onnx")  # even before the fit is saved
+    body = np.zeros(96), np.zeros((24, 3)), np.zeros(3)
+    avatar.Fit(*body, model=mine.path, model_sha256=mine.sha256).save("a.json")
+    for options in ([], ["--model", "me"]):
+        with pytest.raises(SystemExit, match=r"a\.json was fitted with another avatar"):
+            main(["mesh", "--fit", "a.json", *options])
+    assert avatar.load_fit("a.json", "copy").model.samefile("copy/sdf.onnx")
+
+    entries = json.loads((tmp_path / "a.json").read_text())
+    del entries["model_sha256"]  # as the first release wrote it
+    (tmp_path / "a.json").write_text(json.dumps(entries))
+    assert load_person("a.json")[0].path.samefile("me/sdf.onnx")

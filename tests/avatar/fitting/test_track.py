@@ -5,7 +5,7 @@ import trimesh
 import avatar
 from avatar.cli import main
 from avatar.fitting.fit import shipped
-from avatar.fitting.track import scan_files
+from avatar.fitting.sequence import list_sequence
 from avatar.skeleton import forward_kinematics
 
 FRAMES = 24
@@ -71,6 +71,42 @@ def test_the_command_writes_every_kind_of_output(sequence, tmp_path, monkeypatch
             main(["track", "take", *arguments.split()])
 
 
+def test_a_folder_of_timestamps_with_a_gap_keeps_its_time(sequence, tmp_path, capsys):
+    shape, clouds, truth = sequence
+    np.save(tmp_path / "shape.npy", shape)
+    (tmp_path / "take").mkdir()
+    for frame in (0, 1, 2, 3, 7, 8, 9):
+        np.save(tmp_path / f"take/t_{round(frame / 25, 3)}.npy", clouds[frame])
+    main(["track", str(tmp_path / "take"), "--shape", str(tmp_path / "shape.npy"), "-o", str(tmp_path / "a.npz")])
+    motion = avatar.read_motion(tmp_path / "a.npz")
+    assert (len(motion), motion.fps) == (10, 25) and errors(motion.joints(), truth[:10]).max() < 0.02
+    assert "skip 3 frames" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("names", "frames", "fps"),
+    [
+        ("t_0.0 t_0.033 t_0.067 t_0.1 t_0.2", [0, 1, 2, 3, 6], 30),
+        ("cam2_9.9s cam2_10s cam2_10.1s", [0, 1, 2], 10),
+        ("1305031102.175304 1305031102.211214 1305031102.243211 1305031102.309", [0, 1, 2, 4], 30),
+        ("f8 f9 F10 f14", [0, 1, 2, 6], None),
+        ("0000 0005 0015", [0, 1, 3], None),
+        ("ms_0 ms_33 ms_67 ms_100 ms_200", [0, 1, 2, 3, 6], None),
+        ("take1.8 take1.9 take1.10 take1.12", [0, 1, 2, 4], None),
+        ("v1.2_scan.9 v1.2_scan.10", [0, 1], None),
+        ("10.15.8 10.15.9 10.15.11", [0, 1, 3], None),
+        ("12-00-58 12-00-59 12-01-00", [0, 1, 2], None),
+        ("a b c", [0, 1, 2], None),
+        ("only7", [0], None),
+    ],
+)
+def test_names_give_the_order_the_gaps_and_the_rate(tmp_path, names, frames, fps):
+    for name in names.split():
+        (tmp_path / f"{name}.ply").touch()
+    found = list_sequence(tmp_path)
+    assert ([path.stem for path in found.files], found.frames.tolist(), found.fps) == (names.split(), frames, fps)
+
+
 def test_sequences_that_cannot_be_tracked(tmp_path):
     with pytest.raises(ValueError, match="no scans"):
         avatar.track(tmp_path)
@@ -78,7 +114,7 @@ def test_sequences_that_cannot_be_tracked(tmp_path):
         avatar.track(np.zeros((3, 10, 3)))
     for name in ("1.5.ply", "1.25.ply", "._1.ply", "notes.txt"):
         (tmp_path / name).touch()
-    assert [path.name for path in scan_files(tmp_path)] == ["1.25.ply", "1.5.ply"]
+    assert [path.name for path in list_sequence(tmp_path).files] == ["1.25.ply", "1.5.ply"]
     (tmp_path / "body.glb").touch()
     with pytest.raises(ValueError, match="mixes"):
         avatar.track(tmp_path)
