@@ -1,6 +1,6 @@
 """A body's measurements in real units, and the shape that has given ones."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,6 +22,7 @@ RANGES = {
     "arm_length": ("m", 0.3, 0.8),
     "shoulder_width": ("m", 0.22, 0.52),
 }
+_BODY_MASS_INDEX = (12.0, 80.0)  # kg/m^2
 _TOLERANCE = 0.001  # relative
 _FARTHEST = 10.0  # from the starting shape; the 96 numbers of a training body have about this length
 _STEP = 0.05
@@ -79,15 +80,20 @@ def solve_shape(model: "Avatar", wanted: dict[str, float], like: np.ndarray) -> 
         unit, low, high = RANGES[name]
         if not low <= checked(name, value) <= high:
             raise ValueError(f"{name} must be between {low:g} and {high:g} {unit}, not {value:g}")
+    if "height" in wanted and "weight" in wanted:
+        _check_build(wanted["height"], wanted["weight"])
     shape, target = like.astype(np.float32), np.log(list(wanted.values()))
-    step = np.full(SHAPE_SIZE, np.inf)
+    step, names = np.full(SHAPE_SIZE, np.inf), [*wanted, "height", "weight"]
     for iteration in range(15):
         if np.linalg.norm(step) > _NEAR:
-            values, slopes = linearised(model, shape, list(wanted))
+            values, slopes = linearised(model, shape, names)
+            slopes = slopes[: len(wanted)]
         else:
             measured = measure(model, shape)
-            values = np.log([getattr(measured, name) for name in wanted])
+            values = np.log([getattr(measured, name) for name in names])
+        values, (height, weight) = np.split(values, [len(wanted)])
         if np.all(np.abs(values - target) < _TOLERANCE):
+            _check_build(np.exp(height), np.exp(weight), slack=4 * _TOLERANCE)
             return shape
         # The first steps also slide towards `like`; the later ones only correct, which always settles.
         anchor = like if iteration < 3 and np.linalg.norm(step) > _NEAR else shape
@@ -95,8 +101,25 @@ def solve_shape(model: "Avatar", wanted: dict[str, float], like: np.ndarray) -> 
         shape = (shape + step * min(1, 3 / np.linalg.norm(step))).astype(np.float32)
         if np.linalg.norm(shape - like) > _FARTHEST:
             break
-    nearest = asdict(measure(model, shape))
-    raise ValueError(
-        "the avatar knows no body with these measurements together; it got as far as "
-        + ", ".join(f"{name} {nearest[name]:.3g} {RANGES[name][0]} for {value:g}" for name, value in wanted.items())
+    # The Lagrange multipliers say which measurements pull the shape hardest, and which way.
+    values, slopes = linearised(model, like, list(wanted))
+    pulls = np.linalg.lstsq(slopes @ slopes.T, target - values)[0] * np.linalg.norm(slopes, axis=1)
+    advice = " or ".join(
+        f"{'lower' if pull > 0 else 'raise'} the {name}"
+        for name, pull in zip(wanted, pulls, strict=True)
+        if abs(pull) > 0.5 * np.abs(pulls).max()
     )
+    asked = ", ".join(f"{name} {value:g} {RANGES[name][0]}" for name, value in wanted.items())
+    raise ValueError(f"the avatar knows no body with these measurements ({asked}); {advice}".replace("_", " "))
+
+
+def _check_build(height: float, weight: float, slack: float = 0.0) -> None:
+    """The field will draw a 25 kg body of any height, so the solver alone does not refuse one."""
+    least, most = (index * height**2 for index in _BODY_MASS_INDEX)
+    if not least * (1 - slack) <= weight <= most * (1 + slack):
+        advice = (
+            f"raise the weight to {np.ceil(least):g} kg or lower the height"
+            if weight < least
+            else f"lower the weight to {np.floor(most):g} kg or raise the height"
+        )
+        raise ValueError(f"no body is {height:.3g} m tall and weighs {weight:.3g} kg; {advice}")

@@ -48,7 +48,13 @@ class Viewer:
     def box(self, label, index=0):
         return self._row(label).get_by_role("textbox").nth(index)
 
-    def type(self, label, value, index=0):
+    def type(self, label, value, index=0, pause=0.1):
+        """Select what is in a box, and type over it with `pause` seconds after each key."""
+        self.box(label, index).select_text()
+        self.box(label, index).press_sequentially(str(value), delay=1000 * pause)
+        self._sent()
+
+    def paste(self, label, value, index=0):
         self.box(label, index).fill(str(value))
         self._sent()
 

@@ -16,7 +16,10 @@ def test_a_shape_has_the_measurements_that_were_asked_for(model):
     [
         ({"height": 175}, r"height must be between 1\.2 and 2\.3 m, not 175"),
         ({"weight": np.nan}, "weight must be finite"),
-        ({"height": 1.3, "leg_length": 1.3}, "knows no body with these measurements"),
+        ({"height": 1.3, "leg_length": 1.3}, "knows no body .*; raise the height or lower the leg length$"),
+        ({"height": 1.9, "weight": 25}, "raise the weight to 44 kg or lower the height"),
+        ({"height": 1.2, "weight": 150}, "lower the weight to 115 kg or raise the height"),
+        ({"leg_length": 1.0, "weight": 30}, r"no body is 1\.\d+ m tall and weighs 30 kg"),
     ],
 )
 def test_impossible_measurements_are_refused(model, wanted, message):

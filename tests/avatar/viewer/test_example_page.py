@@ -38,6 +38,14 @@ def address(node_package, tmp_path):
         server.shutdown()
 
 
+@pytest.mark.parametrize(("missing", "message"), [(f"{FOLDER}/node_modules", "npm install"), ("exported", "sdf.onnx")])
+def test_the_page_says_what_it_could_not_load(page, address, tmp_path, missing, message):
+    (tmp_path / missing).unlink()
+    page.goto(address)
+    page.locator("output").filter(has_text="Error").wait_for()
+    assert message in page.locator("output").inner_text()
+
+
 def test_the_page_draws_the_body_and_its_sliders_change_it(page, address, model):
     def silhouette():
         page.locator("output").filter(has_text="triangles").wait_for()

@@ -1,12 +1,14 @@
 """`avatar view`, in Chromium."""
 
 from http.client import HTTPConnection
+from tempfile import gettempdir
 from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 import trimesh
 import viser
+from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -14,6 +16,7 @@ import avatar
 from avatar.cli import main
 from avatar.viewer.slices import PIXELS, PLANES, SIDE, slice_picture
 from avatar.viewer.stage import Stage
+from avatar.viewer.uploads import read_upload
 
 LEFT_WRIST = avatar.JOINT_NAMES.index("left_wrist")
 
@@ -34,14 +37,17 @@ def test_the_controls_change_the_scene(open_viewer, page, model, tmp_path):
         page.locator("input[type=file]").set_input_files(tmp_path / name)
         page.get_by_text("bad.bvh: ").wait_for()
     viewer.until(f"bone({LEFT_WRIST}).y > 1.9")  # it plays
+    page.reload()
+    viewer.until(f"bone({LEFT_WRIST}).y > 1.9")
+    assert page.get_by_role("button", name="Open a motion").is_enabled() and not page.get_by_text("Uploading").count()
     viewer.click("Play", "checkbox")
     viewer.type("Frame", 1)
     viewer.type("Frame", 0)
     viewer.until(f"bone({LEFT_WRIST}).y < 1.35")
 
     viewer.choose("Plane", "front")
-    viewer.type("Offset (m)", 0.3)
-    viewer.until("node('slice')?.visible && Math.abs(node('slice').position.z - bone(0).z - 0.3) < 1e-3")
+    viewer.type("Offset (m)", -0.3)
+    viewer.until("node('slice')?.visible && Math.abs(node('slice').position.z - bone(0).z + 0.3) < 1e-3")
     viewer.until(f"node('slice').getObjectByProperty('isMesh', true).material.map?.image.width === {PIXELS}")
     red, _, blue, _ = viewer.picture().T
     assert np.mean(blue > red + 20) > 0.05
@@ -55,6 +61,65 @@ def test_the_controls_change_the_scene(open_viewer, page, model, tmp_path):
     with page.expect_download() as download:
         viewer.click("Download")
     assert model.measure(np.load(download.value.path())).height == pytest.approx(1.9, abs=0.003)
+
+
+def test_a_download_waits_for_its_body_and_a_refusal_undoes_only_its_edit(open_viewer, page, model):
+    viewer = open_viewer("avatar", "view")
+    viewer.choose("Format", "Shape, NPY")
+    viewer.type("Height (m)", 1.9)
+    viewer.type("Weight (kg)", 110, pause=0.6)  # 1 and 11 are no edits, however long they stay
+    with page.expect_download() as download:
+        viewer.click("Download")
+    measured = model.measure(np.load(download.value.path()))
+    assert (measured.height, measured.weight) == pytest.approx((1.9, 110), rel=0.002)
+
+    refusals = page.get_by_text("raise the weight to 44 kg or lower the height")
+    for _ in range(2):
+        viewer.type("Weight (kg)", 25)
+        refusals.wait_for()
+        expect(viewer.box("Weight (kg)")).to_have_value("110")
+        page.get_by_role("alert").filter(has=refusals).get_by_role("button").dispatch_event("click")
+        refusals.wait_for(state="detached")
+    viewer.says("Held: height, weight")
+
+    viewer.box("Height (m)").focus()
+    for _ in range(16):  # over every box and slider of the shape
+        page.keyboard.press("Tab")
+        page.wait_for_timeout(100)
+    with page.expect_download() as again:
+        viewer.click("Download")
+    assert again.value.path().read_bytes() == download.value.path().read_bytes()
+    viewer.says("Held: height, weight")
+
+    viewer.type("Its value", -0.5)
+    with page.expect_download() as download:
+        viewer.click("Download")
+    assert np.load(download.value.path())[32] == -0.5
+
+
+def test_a_signed_slider_and_its_box_follow_each_other(open_viewer, page):
+    viewer = open_viewer("avatar", "view")
+    viewer.type("Its value", "9")
+    viewer.says("Its value goes from -4 to 4")
+    page.locator(".multi-slider-thumb").first.hover()
+    page.mouse.down()
+    page.mouse.move(0, 400, steps=3)
+    page.mouse.up()
+    expect(viewer.box("Its value")).to_have_value("-4", timeout=60_000)
+    viewer.says("kg")
+
+
+def test_refusals_of_opened_files_speak_of_the_page(tmp_path):
+    np.savez(tmp_path / "a.npz", poses=np.zeros((2, 72)), trans=np.zeros((2, 3)))
+    for name, content, skeleton, message in (
+        ("run.npz", (tmp_path / "a.npz").read_bytes(), None, r"^run\.npz: .*no frame rate; .*`avatar motions convert`"),
+        ("01_02.amc", b"1\nroot 0\n", None, r"^01_02\.amc: .*open that file first$"),
+        ("01_02.amc", b"1\nroot 0\n", ("01.asf", b":units"), r"^01_02\.amc: its skeleton 01\.asf: line 1"),
+        ("01_02.amc", b"1\nroot 0\n", ("02.asf", b":units"), r"^01_02\.amc: .*open that file first$"),
+    ):
+        with pytest.raises(ValueError, match=message) as refusal:
+            read_upload(name, content, skeleton)
+        assert gettempdir() not in str(refusal.value) and "option" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("plane", PLANES)

@@ -77,7 +77,7 @@ def test_the_controls_change_the_scene(open_viewer, page):
 
     viewer.click("Keep going", "checkbox")
     for axis, value in enumerate((0.8, -0.6, 1.5)):
-        viewer.type("Position (m)", value, axis)
+        viewer.paste("Position (m)", value, axis)
     viewer.until("bone(23).distanceTo({x: 0.8, y: -0.6, z: 1.5}) < 0.2")  # the right hand
     viewer.says("At the goal")
     viewer.click("Run", "checkbox")
