@@ -65,7 +65,8 @@ def follow(cases: Sequence[tuple[BodyShape, Clip]], follower: Actor | Skills) ->
         decisions[-1][rows] = follower.encode(state, *task.reference(state))
         return decisions[-1][rows]
 
-    actor, options = (encode, {"skills": follower}) if isinstance(follower, Skills) else (follower, {})
+    actor: Actor = encode if isinstance(follower, Skills) else follower
+    options = {"skills": follower} if isinstance(follower, Skills) else {}
     numbered, pieces = [(shape, 0) for shape, _ in cases], [Piece(clip) for _, clip in cases]
     batch = start_episodes(actor, id_of(Track), numbered, 0, dealt=pieces, ends_when_lost=False, **options)
     task, memory = batch.task, batch.sim.memory

@@ -73,9 +73,9 @@ class Track(Task):
     reward_weights = MappingProxyType(
         {
             "alive": 0.2,
-            "pose": 0.2,
+            "pose": 0.16,
             "angles": 0.08,
-            "place": 0.1,
+            "place": 0.14,
             "vicinity": 0.1,
             "orientation": 0.05,
             "link_velocity": 0.12,

@@ -84,4 +84,4 @@ class Collector:
         if self._steps % _STEPS_A_TURN < horizon:
             self._rotate()
         final = actor.features(torch.cat([*finals, self.observation]))
-        return Rollout(*map(torch.stack, zip(*steps, strict=True)), final)  # type: ignore[call-arg]
+        return Rollout._make([*map(torch.stack, zip(*steps, strict=True)), final])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from avatar.training.soap import Soap
 from shapegym.body.anatomy import JOINTS, MIRROR_JOINTS
 from shapegym.training import mirror
-from shapegym.training.ppo import adapted_rate
+from shapegym.training.ppo import adapted_rate, annealing
 from shapegym.training.symmetric import SymmetricPerceptron
 from shapegym.training.tracker.collector import Rollout
 from shapegym.training.tracker.networks import Actor
@@ -44,7 +44,7 @@ class Learner(nn.Module):
 
     def __init__(self, recipe: TrackerRecipe) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.recipe, self.progress = recipe, 0.0
         self.actor = Actor(recipe.actor_hidden)
         self.average = copy.deepcopy(self.actor).requires_grad_(False)
         self.critic = SymmetricPerceptron(self.actor.parts.widths, recipe.critic_hidden, mirror.unchanged(1), gain=0.2)
@@ -61,7 +61,8 @@ class Learner(nn.Module):
     def deviation(self) -> Tensor:
         """(28,) the recipe fixes the geometric mean of the noise, and PPO shares it out among the hinges."""
         shares = 0.7 * torch.tanh(2 * (self.noise_shares + self.noise_shares[MIRROR_JOINTS]))
-        return self.recipe.noise * (shares - shares.mean()).exp()
+        first, last = self.recipe.noise
+        return first * (last / first) ** self.progress * (shares - shares.mean()).exp()
 
     def _value(self, features: Tensor) -> Tensor:
         return self.critic(features)[:, 0] + _VALUE_SCALE / 2
@@ -104,7 +105,7 @@ class Learner(nn.Module):
             mixed[index] = Batch(*map(torch.cat, zip(batch, drawn, strict=True)))
         self._descend(mixed, float(self.rate), self.recipe.epochs, self.recipe.minibatches, pool, random)
         kl = float(np.mean([*pool.map(self._kl, batches)]))
-        self.rate.fill_(adapted_rate(float(self.rate), kl, self.recipe.kl))
+        self.rate.fill_(adapted_rate(float(self.rate), kl, self.recipe.kl * annealing(self.progress)))
         self._follow(self.recipe.averaging)
         return {"kl": kl, "rate": float(self.rate)}
 

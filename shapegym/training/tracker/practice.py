@@ -1,6 +1,7 @@
 """Track as the tracker practises it: short episodes from anywhere in a clip, mostly from where it is often lost."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _MOST_FRAMES = 700_000
 
 
 class Practice(Track):
-    memory = {**Track.memory, "first_frame": np.array(0), "rejoining": np.array(False)}  # noqa: RUF012
+    memory = MappingProxyType({**Track.memory, "first_frame": np.array(0), "rejoining": np.array(False)})
 
     def __init__(self, syllabus: Syllabus, generator: np.random.Generator) -> None:
         super().__init__(syllabus.clips)

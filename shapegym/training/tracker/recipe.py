@@ -17,13 +17,13 @@ class TrackerRecipe:
     """Names of splits, and LEGS,ARMS pairs."""
     avatars: int = 24
     """Further bodies, of sampled adult avatars."""
-    samples: int = 300_000_000
-    distilled_samples: int = 1_200_000
+    samples: int = 150_000_000
+    distilled_samples: int = 1_000_000
     """The first samples imitate the tracker of the universal skills, which is a quicker start than none."""
     rising_samples: int = 800_000
     """Samples in which the network that gets up imitates the shipped GetUp policy."""
     seed: int = 0
-    envs: int = 1024
+    envs: int = 1536
     horizon: int = 24
     """Steps of each environment between updates."""
     epochs: int = 1
@@ -32,10 +32,10 @@ class TrackerRecipe:
     critic_hidden: tuple[int, ...] = (512, 256)
     gamma: float = 0.97
     gae_lambda: float = 0.9
-    kl: float = 0.03
-    """The size of an update, which the learning rate follows."""
-    noise: float = 0.25
-    """Exploration, as a share of each hinge's torque limit."""
+    kl: float = 0.04
+    """The size of an update, which the learning rate follows. It shrinks over the second half of the run."""
+    noise: tuple[float, float] = (0.6, 0.3)
+    """Exploration at the start and the end, as a share of each hinge's torque limit. More is sturdier, less is exact."""
 
     averaging: float = 0.03
     """The share of each update's weights that goes into their running mean, which is what is exported."""
@@ -47,12 +47,14 @@ class TrackerRecipe:
         return cls(**record["recipe"])
 
     def __post_init__(self) -> None:
-        for name in ("samples", "envs", "horizon", "epochs", "minibatches", "kl", "noise", "averaging"):
+        for name in ("samples", "envs", "horizon", "epochs", "minibatches", "kl", "averaging"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be positive, not {getattr(self, name)}")
+        if not min(self.noise) > 0:
+            raise ValueError(f"noise must be positive, not {self.noise}")
         if any(width % 2 for width in (*self.actor_hidden, *self.critic_hidden)):
             raise ValueError("Layer widths must be even: half of each mirrors the other half")
-        for name in ("motions", "shapes", "actor_hidden", "critic_hidden"):  # lists, when read back from JSON
+        for name in ("motions", "shapes", "actor_hidden", "critic_hidden", "noise"):  # lists, when read back from JSON
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
     def bodies(self) -> list[BodyShape]:

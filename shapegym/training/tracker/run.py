@@ -111,6 +111,7 @@ class TrackerRun:
     def iterate(self) -> dict[str, float]:
         """Gather a rollout and learn from it."""
         learner, progress = self.learner, (self.record["samples"] + 1) / (self.recipe.distilled_samples + 1)
+        learner.progress = min(self.record["samples"] / self.recipe.samples, 1.0)
         if progress < 1:
             if progress < 0.3 or not learner.actor.normalizer.count:
                 learner.actor.normalizer.update(torch.cat([each.observation for each in self.collectors]))
