@@ -1,4 +1,4 @@
-"""A body as the plain MJCF that Isaac Gym's and Isaac Lab's importers read."""
+"""A body as the plain MJCF that the importer of Isaac Sim and Isaac Lab reads."""
 
 import xml.etree.ElementTree as ET
 from typing import Any
@@ -20,22 +20,29 @@ def _add(parent: ET.Element, tag: str, **attributes: Any) -> ET.Element:
 
 
 def _frame(link: str) -> Rotation:
-    """The turn about Z that puts a link's hinges on its frame's axes. Only the upper arms need one."""
-    x, y, _ = next((joint.axis for joint in JOINTS if joint.link == link), (1.0, 0.0, 0.0))
-    return Rotation.from_euler("z", (np.arctan2(y, x) + np.pi / 4) % (np.pi / 2) - np.pi / 4)
+    """The turn of a link's frame that puts each of its hinges on a positive axis.
+
+    Isaac Sim merges a link's hinges into one joint in the first one's frame, which reverses any on a negative axis.
+    Turning the frame, unlike negating the axis, keeps the sign of the angle.
+    """
+    axes = [joint.axis for joint in JOINTS if joint.link == link]
+    if len(axes) < 3:
+        y, z = axes[0] if axes else (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
+        return Rotation.from_matrix(np.column_stack([np.cross(y, z), y, z]))
+    columns = np.column_stack(axes)
+    return Rotation.from_matrix(columns if np.linalg.det(columns) > 0 else columns[:, [1, 0, 2]])
 
 
 def isaac_mjcf(shape: BodyShape) -> str:
     """The body alone, with no defaults to inherit.
 
-    Isaac's convention puts the PD gains in each hinge's `stiffness` and `damping`, and the torque limit in its
-    motor's `gear`.
+    The importer makes a drive only from a position actuator that has both `kp` and `kv`, so the damping is there.
     """
     model = build_body(shape).model
     root = ET.Element("mujoco", model=f"shapegym_{shape.label}".replace("-", "_").replace(".", "_"))
     _add(root, "compiler", angle="degree", inertiafromgeom="false")
     elements: dict[str | None, ET.Element] = {None: _add(root, "worldbody")}
-    motors = _add(root, "actuator")
+    servos = _add(root, "actuator")
     for link in geometry.links(shape):
         compiled, into_link = model.body(link.name), _frame(link.name).inv()
         into_parent = _frame(link.parent or link.name).inv()
@@ -52,14 +59,21 @@ def isaac_mjcf(shape: BodyShape) -> str:
         for joint in (joint for joint in JOINTS if joint.link == link.name):
             hinge, servo = model.joint(joint.name), model.actuator(joint.name)
             limits = {"limited": "true", "range": (joint.low, joint.high)}
-            gains = {"stiffness": servo.gainprm[0], "damping": hinge.damping, "armature": hinge.armature}
-            _add(body, "joint", name=joint.name, type="hinge", axis=into_link.apply(joint.axis), **limits, **gains)
-            limits = {"ctrllimited": "true", "ctrlrange": (-1, 1)}
-            _add(motors, "motor", name=joint.name, joint=joint.name, gear=servo.forcerange[1], **limits)
+            axis = into_link.apply(joint.axis)
+            _add(body, "joint", name=joint.name, type="hinge", axis=axis, **limits, armature=hinge.armature)
+            gains = {
+                "kp": servo.gainprm[0],
+                "kv": hinge.damping,
+                "forcelimited": "true",
+                "forcerange": servo.forcerange,
+            }
+            _add(servos, "position", name=joint.name, joint=joint.name, **gains)
         for index, solid in enumerate(link.solids):
             centre = into_link.apply(solid.centre)
             place = {"size": solid.size, "pos": centre}
-            if solid.kind == "capsule":
+            if solid.kind == "box":
+                place["quat"] = into_link.as_quat(canonical=True, scalar_first=True)
+            elif solid.kind == "capsule":
                 half = solid.size[1] * into_link.apply(solid.axis)
                 place = {"size": solid.size[:1], "fromto": (centre - half, centre + half)}
             _add(body, "geom", name=f"{link.name}{index or ''}", type=solid.kind, **place)

@@ -15,7 +15,7 @@ from shapegym.cli import main
 SHAPES = [BodyShape(), BodyShape(0.5, 1.5), BodyShape(2, 0.5)]
 
 
-def test_the_command_writes_one_body_of_primitives_with_aligned_hinges_and_inertias(tmp_path):
+def test_the_command_writes_one_body_of_primitives_with_positive_axes_and_inertias(tmp_path):
     main(["export", "corners", str(tmp_path), "--flavour", "isaac"])
     assert len(list(tmp_path.iterdir())) == 4
     for path in tmp_path.iterdir():
@@ -24,10 +24,12 @@ def test_the_command_writes_one_body_of_primitives_with_aligned_hinges_and_inert
         assert [part.tag for part in root.find("worldbody")] == ["body"]
         assert tuple(body.get("name") for body in root.iter("body") if body.find("inertial") is not None) == LINKS
         assert {geom.get("type") for geom in root.iter("geom")} == {"sphere", "capsule", "box"}
-        for tag in ("joint", "motor"):
+        for tag in ("joint", "position"):
             assert tuple(part.get("name") for part in root.iter(tag)) == JOINT_NAMES
         for joint in root.iter("joint"):
-            assert sorted(joint.get("axis").replace("-", "").split()) == ["0", "0", "1"]
+            assert sorted(joint.get("axis").split()) == ["0", "0", "1"]
+        for body in root.iter("body"):
+            assert len({joint.get("axis") for joint in body.findall("joint")}) == len(body.findall("joint"))
 
 
 def test_a_policy_has_no_isaac_flavour(tmp_path):
@@ -44,15 +46,15 @@ def test_it_falls_and_flails_as_the_simulated_body_does(shape):
     theirs.opt = ours.opt
     for name in ("geom_condim", "geom_solimp", "jnt_solimp"):
         setattr(theirs, name, getattr(ours, name))
-    stiffness = theirs.jnt_stiffness[1:].copy()
-    theirs.jnt_stiffness = 0  # a drive's gain in Isaac, but a spring in MuJoCo
+    assert (theirs.actuator_biasprm[:, 1:3] < 0).all()  # or the importer makes no drive
+    theirs.dof_damping[6:], theirs.actuator_biasprm[:, 2] = -theirs.actuator_biasprm[:, 2], 0  # outside the limit
     first, second, random = mujoco.MjData(ours), mujoco.MjData(theirs), np.random.default_rng(0)
     first.qpos = second.qpos = ours.key_qpos[0]
     touched = set()
     for step in range(360):
         if step % 40 == 0:
             first.ctrl = STANDING_POSE + random.normal(0, 0.7, 28)
-        second.ctrl = stiffness * (first.ctrl - second.qpos[7:]) / theirs.actuator_gear[:, 0]
+        second.ctrl = first.ctrl
         mujoco.mj_step(ours, first)
         mujoco.mj_step(theirs, second)
         touched.update(first.contact.geom.ravel())
