@@ -23,7 +23,7 @@ class Finetune:
     """Make an avatar of one person, clothes and all, for --model in any command and --avatar in shapegym."""
 
     scans: tyro.conf.Positional[tuple[Path, ...]]
-    """Point clouds or meshes of that person: PLY, OBJ, GLB, STL, XYZ or NPY."""
+    """Point clouds or meshes of that person: PLY, OBJ, GLB, STL, NPY, XYZ, PTS, CSV or TXT."""
     output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
     """The folder to write. By default NAME.avatar after the first scan, in the current folder."""
     poses: Path | None = None

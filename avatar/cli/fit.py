@@ -20,7 +20,7 @@ class FitCommand:
     """Find the shape, pose and placement of the person in a scan, for --fit in mesh, animate and track."""
 
     scan: tyro.conf.Positional[Path]
-    """A point cloud or mesh: PLY, OBJ, GLB, STL, XYZ or NPY."""
+    """A point cloud or mesh: PLY, OBJ, GLB, STL, NPY, XYZ, PTS, CSV or TXT."""
     output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
     """The .json file to write. By default NAME.fit.json, in the current folder."""
     picture: bool = True

@@ -23,7 +23,7 @@ class TrackCommand:
     """Follow the person in a sequence of point clouds, and write their motion."""
 
     folder: tyro.conf.Positional[Path]
-    """Holds one scan a frame, numbered in order: PLY, OBJ, GLB, STL, XYZ or NPY."""
+    """Holds one scan a frame, numbered in order: PLY, OBJ, GLB, STL, NPY, XYZ, PTS or CSV."""
     output: Annotated[tuple[Path, ...], tyro.conf.arg(aliases=["-o"])] = ()
     """Files to write: the motion as .bvh or .npz, the moving body as .glb, its shape as a .json fit.
     By default the folder's name with .bvh, or with .glb for a character, in the current folder."""

@@ -107,6 +107,14 @@ def test_names_give_the_order_the_gaps_and_the_rate(tmp_path, names, frames, fps
     assert ([path.stem for path in found.files], found.frames.tolist(), found.fps) == (names.split(), frames, fps)
 
 
+def test_csv_files_are_frames_unless_there_are_other_scans(tmp_path):
+    for name in ("10.csv", "9.csv", "notes.txt"):
+        (tmp_path / name).touch()
+    assert [path.name for path in list_sequence(tmp_path).files] == ["9.csv", "10.csv"]
+    (tmp_path / "1.ply").touch()
+    assert [path.name for path in list_sequence(tmp_path).files] == ["1.ply"]
+
+
 def test_sequences_that_cannot_be_tracked(tmp_path):
     with pytest.raises(ValueError, match="no scans"):
         avatar.track(tmp_path)
