@@ -14,7 +14,19 @@ ROOT = Path(__file__).parents[1]
 # A folder imports only from those before it. Other top-level modules count as "plumbing" or "public".
 LAYERS = {
     "avatar": ["plumbing", "skeleton", "motion", "runtime", "gltf", "networks", "training", "fitting", "public"],
-    "shapegym": ["body", "sim", "motions", "tasks", "policies", "envs", "evaluation", "training", "playback", "public"],
+    "shapegym": [
+        "plumbing",
+        "body",
+        "sim",
+        "motions",
+        "tasks",
+        "policies",
+        "envs",
+        "evaluation",
+        "training",
+        "playback",
+        "public",
+    ],
 }
 PLUMBING = {"commands", "cores", "extras", "files"}
 

@@ -1,16 +1,17 @@
 """Body shapes, the benchmark's grid of 35, and its named splits."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from avatar.runtime.contract import PERSONAL_FIT
+from shapegym.files import ambiguous
 
 if TYPE_CHECKING:
     from avatar.runtime.model import Avatar
@@ -93,7 +94,14 @@ SPLITS = {
 AVATAR_SPLITS = {"avatars": (None, 50), "avatars-train": (0, 200)}
 _WORDS = ", ".join([*SPLITS, *AVATAR_SPLITS])
 
+_SAMPLED = re.compile(r"avatar-(test|\d+)-(\d+)")
+
 Shapes = str | BodyShape | Iterable[BodyShape]
+
+
+def is_sampled_avatar(name: str) -> bool:
+    """Whether the body can be made again from this name alone."""
+    return bool(_SAMPLED.fullmatch(name))
 
 
 def _named(word: str) -> tuple[BodyShape, ...] | None:
@@ -105,9 +113,16 @@ def _named(word: str) -> tuple[BodyShape, ...] | None:
     if word in AVATAR_SPLITS:
         seed, count = AVATAR_SPLITS[word]
         return tuple(adult(seed, index) for index in range(count))
-    if match := re.fullmatch(r"avatar-(test|\d+)-(\d+)", word):
+    if match := _SAMPLED.fullmatch(word):
         return (adult(None if match[1] == "test" else int(match[1]), int(match[2])),)
     return None
+
+
+def _from_spec(value: Any) -> Any:
+    """The body that `value` stands for in an environment's spec, or else `value`."""
+    if isinstance(value, Mapping) and value.keys() == {"legs", "arms"}:
+        return BodyShape(**value)
+    return resolve_shapes(value)[0] if isinstance(value, str) and is_sampled_avatar(value) else value
 
 
 def resolve_shapes(shapes: Shapes) -> tuple[BodyShape, ...]:
@@ -116,7 +131,8 @@ def resolve_shapes(shapes: Shapes) -> tuple[BodyShape, ...]:
         if (named := _named(shapes)) is None:
             raise ValueError(f"There is no split {shapes!r}; choose from {_WORDS}")
         return named
-    resolved = tuple(shapes) if isinstance(shapes, Iterable) else (shapes,)
+    several = isinstance(shapes, Iterable) and not isinstance(_from_spec(shapes), BodyShape)
+    resolved = tuple(map(_from_spec, shapes if several else [shapes]))  # type: ignore[arg-type]
     if not resolved:
         raise ValueError("shapes is empty; give at least one BodyShape")
     for shape in resolved:
@@ -130,6 +146,9 @@ def parse_shapes(words: Iterable[str]) -> tuple[BodyShape, ...]:
     shapes: list[BodyShape] = []
     for word in words:
         if named := _named(word):
+            # A folder that holds nothing like an avatar, such as that of `shapegym export all all`, cannot be meant.
+            if Path(word).is_file() or any(file.suffix in (".json", ".npy") for file in Path(word).glob("*")):
+                raise ambiguous(word, "a name of our bodies", "run the command in another folder")
             shapes += named
             continue
         try:

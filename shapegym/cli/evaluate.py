@@ -9,7 +9,7 @@ import tyro
 
 from avatar.files import check_output
 from shapegym.body.avatars import read_avatar
-from shapegym.body.shape import parse_shapes
+from shapegym.body.shape import BODY_SHAPES, parse_shapes
 from shapegym.cli.arguments import body_files
 from shapegym.envs.policy import load_policy
 from shapegym.evaluation.benchmark import evaluate
@@ -35,8 +35,8 @@ class Evaluate:
     motions: tuple[str, ...] = ()
     """For a tracker: files, folders, samples (the default) or splits of the library. The benchmark is test."""
     seed: int = 0
-    integrator: Literal["discrete", "implicitfast"] = "discrete"
-    """implicitfast runs physics at 240 Hz, to check that the policy does not rely on the training integrator."""
+    integrator: Literal["discrete", "implicitfast"] | None = None
+    """The one it trained under by default. The other (60 Hz, or 240 Hz) checks that it does not rely on that."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where the physics runs."""
     simulator: Simulator | None = None
@@ -58,11 +58,11 @@ def main(args: Sequence[str], prog: str) -> None:
     report = evaluate(
         policy,
         command.task,
-        shapes=people + (parse_shapes(command.shapes or ["all"]) if command.shapes or not people else ()),
+        shapes=people + (parse_shapes(command.shapes) if command.shapes else ()) or BODY_SHAPES,
         episodes=command.episodes,
         seed=command.seed,
         progress=True,
-        integrator=command.integrator,
+        integrator=command.integrator or policy.integrator,
         device=command.device,
         simulator=command.simulator,
         threads=command.threads,

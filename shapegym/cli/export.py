@@ -8,12 +8,12 @@ from typing import Literal
 
 import tyro
 
-from avatar.files import atomic_path, check_output, write_text
+from avatar.files import OutputGuard, atomic_path, check_output, write_text
 from shapegym.body.export import write_mjcf
 from shapegym.body.isaac import isaac_mjcf
 from shapegym.body.shape import parse_shapes
 from shapegym.envs.policy import load_policy
-from shapegym.policies.skills import DECODER_FILE
+from shapegym.policies.skills import decoder_beside
 
 
 @dataclass(frozen=True)
@@ -27,39 +27,57 @@ class Export:
     integrator: Literal["discrete", "implicitfast"] = "discrete"
     """Of the MJCF: discrete at 60 Hz as in training, or implicitfast at 240 Hz, which older MuJoCos have too."""
     flavour: Literal["mujoco", "isaac"] = "mujoco"
-    """Of the MJCF: isaac is the body alone, with its gains, for Isaac Gym's and Isaac Lab's importers."""
+    """Of the MJCF: isaac is the body alone, with its gains, for the importer of Isaac Sim and Isaac Lab."""
+
+
+def _export_policy(command: Export) -> None:
+    if command.flavour != "mujoco":
+        raise ValueError("--flavour is for bodies; a policy's ONNX file is the same for every simulator")
+    policy, output = load_policy(command.source), command.output
+    copies = {output: policy.path}
+    if policy.skills:
+        copies[decoder_beside(output)] = policy.skills.decoder_path
+    for target in copies:
+        check_output(target, (".onnx",), copies.values())
+    guards = [
+        OutputGuard(target, "shapegym export", [source], named=target == output, beside=output)
+        for target, source in copies.items()
+    ]
+    for guard, (target, source) in zip(guards, copies.items(), strict=True):
+        with guard, atomic_path(target) as scratch:
+            shutil.copyfile(source, scratch)
+        print(f"Wrote {target}")
+    if policy.integrator != Export.integrator:
+        print(f"It was trained under {policy.integrator}: export its bodies with --integrator {policy.integrator}")
+
+
+def _export_bodies(command: Export) -> None:
+    try:
+        shapes = parse_shapes([command.source])
+    except ValueError as error:
+        raise ValueError(f"{error}. To export a policy, name an .onnx file") from None
+    output, is_isaac = command.output, command.flavour == "isaac"
+    is_folder = not output.suffix or output.is_dir()
+    if len(shapes) > 1 and not is_folder:
+        raise ValueError(f"{command.source} is {len(shapes)} bodies: name a folder, not {output.name}")
+    paths = [output / f"{shape.label}.xml" if is_folder else output for shape in shapes]
+    options = "--flavour isaac" if is_isaac else f"--integrator {command.integrator}"
+    guards = [OutputGuard(path, f"shapegym export {options}", named=not is_folder) for path in paths]
+    for shape, path, guard in zip(shapes, paths, guards, strict=True):
+        with guard:
+            if is_isaac:
+                write_text(path, isaac_mjcf(shape))
+            else:
+                write_mjcf(shape, path, command.integrator)
+    print(f"Wrote {output}")
 
 
 def main(args: Sequence[str], prog: str) -> None:
     command = tyro.cli(Export, args=args, prog=prog)
     output, suffix = command.output, command.output.suffix.lower()
     if suffix == ".onnx":
-        if command.flavour != "mujoco":
-            raise ValueError("--flavour is for bodies; a policy's ONNX file is the same for every simulator")
-        policy = load_policy(command.source)
-        copies = {output: policy.path}
-        if policy.skills:
-            copies[output.with_suffix(".decoder.onnx")] = policy.skills.folder / DECODER_FILE
-        for target in copies:
-            check_output(target, (".onnx",), copies.values())
-        for target, source in copies.items():
-            with atomic_path(target) as scratch:
-                shutil.copyfile(source, scratch)
-            print(f"Wrote {target}")
+        _export_policy(command)
     elif suffix in (".xml", ".mjcf", "") or output.is_dir():
-        try:
-            shapes = parse_shapes([command.source])
-        except ValueError as error:
-            raise ValueError(f"{error}. To export a policy, name an .onnx file") from None
-        is_folder = not suffix or output.is_dir()
-        if len(shapes) > 1 and not is_folder:
-            raise ValueError(f"{command.source} is {len(shapes)} bodies: name a folder, not {output.name}")
-        for shape in shapes:
-            path = output / f"{shape.label}.xml" if is_folder else output
-            if command.flavour == "isaac":
-                write_text(path, isaac_mjcf(shape))
-            else:
-                write_mjcf(shape, path, command.integrator)
-        print(f"Wrote {output}")
+        _export_bodies(command)
     else:
         raise ValueError(f"The output must be an .onnx file, an .xml file or a folder, not {output.name}")

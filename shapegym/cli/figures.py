@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tyro
 
-from avatar.files import atomic_path, check_writable
+from avatar.files import OutputGuard, atomic_path, check_writable
 from shapegym.evaluation.benchmark import evaluate
 
 
@@ -27,6 +27,7 @@ def main(args: Sequence[str], prog: str) -> None:
 
     maps, postures = command.out / "success.png", command.out / "reaching.png"
     check_writable(maps)
+    maps_guard, postures_guard = (OutputGuard(path, prog) for path in (maps, postures))
     print(f"| embedding | {' | '.join(TASKS)} | mean | worst body |\n" + "|---" * (len(TASKS) + 3) + "|")
     reports = {}
     for method in METHODS:
@@ -36,8 +37,8 @@ def main(args: Sequence[str], prog: str) -> None:
         by_body = success_by_body(own)
         figures = (*(report.success for report in own), by_body.mean(), by_body.min())
         print(f"| {method} | {' | '.join(f'{figure:.3f}' for figure in figures)} |", flush=True)
-    with atomic_path(maps) as scratch:
+    with maps_guard, atomic_path(maps) as scratch:
         success_maps(reports).savefig(scratch, dpi=90)
-    with atomic_path(postures) as scratch:
+    with postures_guard, atomic_path(postures) as scratch:
         reaching_postures(command.seed).save(scratch)
     print(f"Wrote {maps} and {postures}")

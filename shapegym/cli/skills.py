@@ -11,7 +11,7 @@ from avatar.cores import usable_cores
 from avatar.extras import require_extra
 from shapegym.cli import figures
 from shapegym.cli.arguments import run_parser
-from shapegym.policies.skills import skills_folder
+from shapegym.policies.skills import DECODER_FILE, ENCODER_FILE, skills_folder
 from shapegym.sim.simulators import Simulator
 from shapegym.training.skills.recipe import RECIPES, SkillRecipe, recipe_from
 
@@ -41,9 +41,9 @@ class Train:
 
 
 def _train(args: Sequence[str], prog: str) -> None:
-    require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors")
+    require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors", "filelock")
     from avatar.training import distributed
-    from shapegym.training.checkpoint import WEIGHTS_FILE, latest_state, read_record
+    from shapegym.training.checkpoint import WEIGHTS_FILE, claimed, latest_state, read_record
     from shapegym.training.skills.run import train_skills
 
     early = run_parser(prog)
@@ -60,7 +60,8 @@ def _train(args: Sequence[str], prog: str) -> None:
     options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe))
     if options.workers < 1:
         raise ValueError(f"workers must be at least 1, not {options.workers}")
-    with distributed.joined(cuda=options.device == "cuda"):
+    outputs = WEIGHTS_FILE, DECODER_FILE, ENCODER_FILE
+    with distributed.joined(cuda=options.device == "cuda"), claimed(options.out, options.resume, *outputs):
         train_skills(
             options.recipe,
             options.out,

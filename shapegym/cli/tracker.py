@@ -13,6 +13,7 @@ from shapegym.body.shape import parse_shapes
 from shapegym.cli.arguments import run_parser
 from shapegym.envs.policy import POLICY_FILE, load_policy
 from shapegym.evaluation.imitation import TRACKER
+from shapegym.files import as_argument
 from shapegym.motions.clips import resolve_clips
 from shapegym.playback.take import simulated
 from shapegym.training.tracker.recipe import TrackerRecipe
@@ -58,45 +59,45 @@ class Finetune:
 
 
 def _train(args: Sequence[str], prog: str) -> None:
-    from shapegym.training.checkpoint import WEIGHTS_FILE, check_folder, latest_state, read_record
+    from shapegym.training.checkpoint import WEIGHTS_FILE, claimed, latest_state, read_record
     from shapegym.training.tracker.run import TrackerRun
 
     known = run_parser(prog).parse_known_args(args)[0]
     state = latest_state(known.out or _OUT)
     recipe = TrackerRecipe.of_record(read_record(state), state) if known.resume else TrackerRecipe()
     options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe))
-    check_folder(options.out, options.resume, WEIGHTS_FILE, POLICY_FILE)
-    run = TrackerRun(options.recipe, options.threads)
-    if options.resume:
-        run.resume(state)
-    run.train(options.out, options.minutes, options.checkpoint_seconds)
-    print(f"Saved {options.out}. Next: shapegym evaluate {shlex.quote(str(options.out))} --motions validation")
+    with claimed(options.out, options.resume, WEIGHTS_FILE, POLICY_FILE):
+        run = TrackerRun(options.recipe, options.threads)
+        if options.resume:
+            run.resume(state)
+        run.train(options.out, options.minutes, options.checkpoint_seconds)
+    print(f"Saved {options.out}. Next: shapegym evaluate {shlex.quote(as_argument(options.out))} --motions validation")
 
 
 def _finetune(args: Sequence[str], prog: str) -> None:
     began = time.monotonic()
-    from shapegym.training.checkpoint import WEIGHTS_FILE, check_folder
+    from shapegym.training.checkpoint import WEIGHTS_FILE, claimed
     from shapegym.training.tracker.finetune import finetune
 
     options = tyro.cli(Finetune, args=args, prog=prog)
-    check_folder(options.out, False, WEIGHTS_FILE, POLICY_FILE)
     clips, shapes = resolve_clips(options.motions), parse_shapes(options.shapes)
-    finetune(
-        (options.start or TRACKER.parent) / WEIGHTS_FILE,
-        options.motions,
-        options.shapes,
-        options.out,
-        keep=options.keep or None,
-        minutes=options.minutes,
-        threads=options.threads,
-        seed=options.seed,
-    )
+    with claimed(options.out, False, WEIGHTS_FILE, POLICY_FILE):
+        finetune(
+            (options.start or TRACKER.parent) / WEIGHTS_FILE,
+            options.motions,
+            options.shapes,
+            options.out,
+            keep=options.keep or None,
+            minutes=options.minutes,
+            threads=options.threads,
+            seed=options.seed,
+        )
     before, after = load_policy(options.start or TRACKER), load_policy(options.out / POLICY_FILE)
     for clip in clips:
         for old, new in zip(simulated(clip, shapes, before), simulated(clip, shapes, after), strict=True):
             print(f"{clip.name} on {new.shape}: {old.outcome} before, {new.outcome} now")
     watch = shlex.join(
-        ["shapegym", "play", str(options.out), "--motions", *options.motions, "--shapes", *options.shapes]
+        ["shapegym", "play", as_argument(options.out), "--motions", *options.motions, "--shapes", *options.shapes]
     )
     print(f"Saved {options.out} after {time.monotonic() - began:.0f} s. Next: {watch}")
 
@@ -106,5 +107,5 @@ def main(args: list[str], prog: str) -> None:
     if not args or args[0] not in commands:
         print(f"usage: {prog} train|finetune [--help]\nTo simulate a clip: shapegym play FILE --physics")
         raise SystemExit(0 if args[:1] in (["-h"], ["--help"]) else 2)
-    require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors")
+    require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors", "filelock")
     commands[args[0]](args[1:], f"{prog} {args[0]}")

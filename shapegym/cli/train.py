@@ -9,6 +9,7 @@ import tyro
 from avatar.extras import require_extra
 from shapegym.cli.arguments import run_parser
 from shapegym.envs.registry import resolve_id
+from shapegym.files import as_argument
 from shapegym.sim.simulators import Simulator
 from shapegym.training.recipe import Recipe, tuned_recipe
 
@@ -38,7 +39,7 @@ class Train:
 
 
 def main(args: list[str], prog: str) -> None:
-    require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors", "tensorboard")
+    require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors", "tensorboard", "filelock")
     from shapegym.training.checkpoint import CHECKPOINT_FILE, read_record
     from shapegym.training.run import train
 
@@ -49,7 +50,7 @@ def main(args: list[str], prog: str) -> None:
         tyro.cli(Train, args=["--help"], prog=prog)
     env_id = resolve_id(args[0])
     out = known.out or Path("runs", args[0].rpartition(":")[2])
-    recipe = tuned_recipe(env_id, known.skills)
+    recipe = tuned_recipe(env_id, None if known.resume else known.skills)
     if known.shapes:
         recipe = replace(recipe, avatars=0)
     if known.resume:
@@ -70,4 +71,5 @@ def main(args: list[str], prog: str) -> None:
         device=options.device,
         simulator=options.simulator,
     )
-    print(f"Saved {options.out}. Next: shapegym evaluate {shlex.quote(str(options.out))}")
+    task = ["--task", args[0]] if ":" in args[0] else []  # a policy's file may not name a module to import
+    print(f"Saved {options.out}. Next: {shlex.join(['shapegym', 'evaluate', as_argument(options.out), *task])}")

@@ -17,6 +17,7 @@ def policy_contract(env_id: str, episodes: Episodes) -> dict[str, Any]:
     return {
         "kind": "policy",
         "env_id": env_id,
+        "integrator": episodes.integrator,
         "conditioning": episodes.conditioning,
         "skills": skills_entry(episodes.skills),
         "observation_layout": episodes.observation_layout,
@@ -41,6 +42,11 @@ def policy_contract(env_id: str, episodes: Episodes) -> dict[str, Any]:
 
 def skills_entry(skills: Skills | None) -> dict[str, Any] | None:
     return None if skills is None else {"name": skills.name, "fingerprint": skills.fingerprint, "hold_steps": HOLD}
+
+
+def shapes_of_stages(*stages: Iterable[Any]) -> list[Any]:
+    """The `trained_shapes` of all these stages of training, each once."""
+    return list({str(shape): shape for stage in stages for shape in stage}.values())
 
 
 def trained_on(support: Iterable[BodyShape | Continuous]) -> dict[str, Any]:

@@ -13,13 +13,14 @@ import numpy as np
 
 from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINTS, STANDING_POSE, TORSO
 from shapegym.body.model import Sizes, build_body
-from shapegym.body.shape import BodyShape, Shapes
-from shapegym.envs.shapes import Continuous, Ranges, Weights, shape_distribution
+from shapegym.body.shape import BodyShape, Shapes, resolve_shapes
+from shapegym.envs.shapes import Continuous, Dealt, Distribution, Ranges, Weights, shape_distribution
 from shapegym.envs.transition import Transition
 from shapegym.policies.skills import HOLD, Skills
 from shapegym.sim.cpu import ALL, Rows, Work
 from shapegym.sim.simulators import Engine
 from shapegym.sim.state import Array, Memory, State
+from shapegym.tasks.checked import CheckedTask
 from shapegym.tasks.observation import conditioning_vector, observe_body
 from shapegym.tasks.task import Bodies, Random, Task, standing_start
 
@@ -33,6 +34,7 @@ class Episodes:
     Bodies are dealt out in turn from `shapes` (all 35 by default), or drawn anew at each reset given `randomize`,
     `weights` or `ranges`. `conditioning` appends the body's measurements to the observation. With `skills`,
     actions are that embedding's latents, at 6 Hz. `threads` defaults to every core, and never changes a result.
+    `max_episode_steps` cuts an episode short after that many decisions, as Gymnasium's `TimeLimit` does.
 
     `simulator` is "mujoco", or one of MJX's implementations, "jax" and "warp". By default it is "mujoco" on the
     `device` "cpu" and "jax" on "cuda". Other keywords are the task's own, such as Track's `motions`.
@@ -51,6 +53,7 @@ class Episodes:
         skills: str | os.PathLike[str] | Skills | None = None,
         reward_weights: Mapping[str, float] | None = None,
         episode_seconds: float | None = None,
+        max_episode_steps: int | None = None,
         device: str = "cpu",
         simulator: str | None = None,
         integrator: str = "discrete",
@@ -60,22 +63,25 @@ class Episodes:
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"The number of environments must be a whole number from 1 up, not {count!r}")
         self.task = _made(task, task_arguments)
+        self._checked = CheckedTask(self.task)
         self.count = count
         self.conditioning = conditioning
         self.skills = None if skills is None else Skills.of(skills)
         self.reward_weights = _merged_weights(self.task, reward_weights or {})
         self.length = _steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
+        self._cut_at = _cut_at(max_episode_steps, HOLD if self.skills else 1)
         engine = Engine.choose(device, simulator, integrator)
         if self.task.memory and engine.simulator != "mujoco":
             name = type(self.task).__name__
             raise ValueError(f"{name} keeps a memory, which MJX cannot run yet: leave out device and simulator")
         self.integrator = integrator
         self.randomize = randomize or weights is not None or ranges is not None
+        self.distribution: Distribution = Dealt(())
         self.set_shapes(shapes, weights, ranges)
         first = self.distribution.shapes
         bodies = [build_body(first[row % len(first)], integrator) for row in range(count)]
         self.sim = engine.simulate(bodies, threads)
-        self.sim.memory = {name: np.repeat([value], count, axis=0) for name, value in self.task.memory.items()}
+        self.sim.keep({name: np.repeat([value], count, axis=0) for name, value in self.task.memory.items()})
         self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
         self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn
         self._has_goal = False
@@ -115,9 +121,22 @@ class Episodes:
     ) -> None:
         """Change the bodies that episodes get from their next reset on."""
         self.distribution = shape_distribution(
-            shapes, weights, ranges, randomize=self.randomize, integrator=self.integrator
+            shapes,
+            weights,
+            ranges,
+            randomize=self.randomize,
+            integrator=self.integrator,
+            before=self.distribution.shapes,
         )
         self._turns = list(range(self.count))
+
+    def choose_shape(self, shape: BodyShape) -> BodyShape:
+        """Take a reset's `shape` option, which lasts unless bodies are drawn at random, and give it checked."""
+        (shape,) = resolve_shapes([shape])
+        build_body(shape, self.integrator)
+        if isinstance(self.distribution, Dealt):
+            self.set_shapes(shape)
+        return shape
 
     def seed(self, seeds: Sequence[int | None]) -> None:
         """Restart each row's random stream from its seed, or leave it as it is for None."""
@@ -137,7 +156,7 @@ class Episodes:
         self.sim.set_bodies(list(new), list(new.values()))
         body = Bodies(*self.sim.sizes[ids].T)
         body.shapes, body.rows = [self.shape(row) for row in ids.tolist()], ids
-        start = self.task.start(body, Random(generators))
+        start = self._checked.start(body, Random(generators))
         self._has_goal = start.goal is not None
         self.sim.goal[ids] = 0.0 if start.goal is None else start.goal
         self._remember(ids, {**self.task.memory, **start.memory})
@@ -148,7 +167,14 @@ class Episodes:
             self._aid(ids)
         self.clock[ids] = self._held[ids] = 0
         self._running[ids] = True
-        return self.observe(self.sim.state(rows))
+        return self._finite(self.observe(self.sim.state(rows)), rows, "observe")
+
+    def _finite(self, values: np.ndarray, rows: Rows, member: str) -> np.ndarray:
+        """One dot product shows whether the task's `member` gave a NaN or an infinity. Only then is it searched."""
+        flat = values.ravel()
+        if not isfinite(flat.dot(flat)):
+            self._checked.require_finite(self.sim.state(rows), member)
+        return values
 
     def _remember(self, rows: Rows, values: Memory) -> None:
         for name, value in values.items():
@@ -205,7 +231,9 @@ class Episodes:
                 break
             if not going.all():
                 within, moving = np.flatnonzero(going), self._rows[rows][going]
-        return replace(total, observation=self.sim.compute(self.observe, rows)) if observe else total
+        if not observe:
+            return total
+        return replace(total, observation=self._finite(self.sim.compute(self.observe, rows), rows, "observe"))
 
     def decode(self, skills: Skills, latents: Any, rows: Rows = ALL) -> np.ndarray:
         """The actions (n, 28) that `skills` takes now for `latents`, which are clipped to [-1, 1]."""
@@ -222,7 +250,7 @@ class Episodes:
         target += STANDING_POSE
         diverged = self.sim.step(rows, target, meanwhile)
         if self.task.memory:
-            self._remember(rows, self.task.advance(self.sim.state(rows)))
+            self._remember(rows, self._checked.advance(self.sim.state(rows)))
         terms, reached, failed, finished, observation = self.sim.compute(self._assess, rows, observe)
         terms = np.asarray(terms, dtype=float)
         self.clock[rows] = clock = self.clock[rows] + 1
@@ -230,20 +258,20 @@ class Episodes:
         terminated = diverged if failed is None else diverged | failed
         out_of_time = clock >= self.length
         truncated = (out_of_time if finished is None else out_of_time | finished) & ~terminated
-        self._running[rows] = ~(terminated | truncated)
         success = truncated & (held >= CONTROL_HZ if finished is None else finished)
-        reward = np.vecdot(terms, self._weights)
-        observation = observation if observe else np.empty((len(reward), 0), np.float32)
+        if self._cut_at:
+            truncated |= (clock >= self._cut_at) & ~terminated
+        self._running[rows] = ~(terminated | truncated)
+        reward = self._finite(np.vecdot(terms, self._weights), rows, "reward_terms")
+        observation = self._finite(observation, rows, "observe") if observe else np.empty((len(reward), 0), np.float32)
         return Transition(observation, reward, terms, terminated, truncated, success, diverged)
 
     def _assess(self, state: State, observe: bool) -> tuple[Array, ...]:
         """All that a step asks of the task, as one pure function for MJX to compile."""
         observation = self.observe(state) if observe else None
-        named = self.task.reward_terms(state)
-        if named.keys() != self.reward_weights.keys():
-            raise ValueError(f"The task's reward terms {list(named)} differ from its weights {[*self.reward_weights]}")
+        named, flags = self._checked.reward_terms(state), self._checked.flags
         terms = state.xp.asarray([named[name] for name in self.reward_weights], dtype=state.qpos.dtype).T
-        return terms, self.task.goal_reached(state), self.task.failed(state), self.task.finished(state), observation
+        return terms, flags("goal_reached", state), flags("failed", state), flags("finished", state), observation
 
     def checked(self, actions: Any, width: int, rows: Rows) -> np.ndarray:
         """`actions` as an (n, width) array, or an error before anything has changed."""
@@ -267,7 +295,8 @@ class Episodes:
         return state.xp.concatenate(list(self._blocks(state).values()), axis=1, dtype=np.float32)
 
     def _blocks(self, state: State) -> dict[str, np.ndarray]:
-        blocks = observe_body(state) | self.task.observe(state)
+        blocks = observe_body(state)
+        blocks |= self._checked.observe(state, blocks)
         if self.conditioning:
             blocks["shape"] = conditioning_vector(state.body)
         return blocks
@@ -300,12 +329,21 @@ def _made(task: Task | type[Task], arguments: Mapping[str, Any]) -> Task:
 
 
 def _merged_weights(task: Task, changes: Mapping[str, float]) -> dict[str, float]:
-    for name, weight in changes.items():
+    merged = {**task.reward_weights, **changes}
+    for name, weight in merged.items():
         if name not in task.reward_weights:
             raise ValueError(f"There is no reward term {name!r}; this task has {', '.join(task.reward_weights)}")
         if not isinstance(weight, Real) or not isfinite(weight):
             raise ValueError(f"The weight of {name!r} must be a finite number, not {weight!r}")
-    return {**task.reward_weights, **changes}
+    return merged
+
+
+def _cut_at(decisions: int | None, steps_each: int) -> int | None:
+    if decisions in (None, -1):  # Gymnasium's two ways to ask for no limit
+        return None
+    if not isinstance(decisions, int | np.integer) or decisions < 1:
+        raise ValueError(f"max_episode_steps must be a whole number from 1 up, not {decisions!r}")
+    return int(decisions) * steps_each
 
 
 def _steps(seconds: float) -> int:

@@ -10,14 +10,27 @@ import numpy as np
 
 from avatar.files import EXPORTED, reading
 from avatar.runtime.inputs import checked
+from shapegym.body.anatomy import SUBSTEPS
 from shapegym.envs.registry import task_of
-from shapegym.envs.wrappers import ShapeConditioning, SkillActions, episodes_of, is_conditioned, skills_of
+from shapegym.envs.wrappers import (
+    ShapeConditioning,
+    SkillActions,
+    WithoutShape,
+    changes_actions,
+    changes_observations,
+    episodes_of,
+    is_conditioned,
+    skills_of,
+    wrappers_of,
+)
+from shapegym.files import ambiguous
 from shapegym.policies.network import Network
 from shapegym.policies.skills import Skills
 
 POLICY_FILE = "policy.onnx"
 SHIPPED = EXPORTED / "policies"
 _BEST_FIRST = ("universal", "direct", "tracker")
+_DEFAULT_INTEGRATOR = "discrete"
 
 
 class Policy:
@@ -33,36 +46,50 @@ class Policy:
         with reading(self.path, "a policy with a usable contract"):
             _check_contract(self.contract)
         self.env_id: str = self.contract["env_id"].rpartition(":")[2]  # a file may not name a module to import
+        self.integrator: str = self.contract.get("integrator", _DEFAULT_INTEGRATOR)
 
     @cached_property
     def skills(self) -> Skills | None:
         """The embedding that turns this policy's actions into PD targets, if it needs one."""
         wanted = self.contract["skills"]
-        if wanted is None:
-            return None
-        skills = Skills(wanted["name"])
-        if skills.fingerprint != wanted["fingerprint"]:
-            raise ValueError(f"The skills in {skills.folder} have changed since {self.path} was trained over them")
-        return skills
+        return None if wanted is None else Skills.of_policy(self.path, wanted)
 
     @property
     def env_options(self) -> dict[str, Any]:
-        """The keywords that give a vector or SB3 environment this policy's observations and actions."""
-        return {"conditioning": self.contract["conditioning"], "skills": self.skills}
+        """The keywords that give a vector or SB3 environment this policy's observations, actions and physics."""
+        physics = {} if self.integrator == _DEFAULT_INTEGRATOR else {"integrator": self.integrator}
+        return {"conditioning": self.contract["conditioning"], "skills": self.skills, **physics}
 
     def wrap(self, env: gym.Env) -> gym.Env:
         """`env` with just the wrappers that this policy needs and it lacks."""
-        task = type(episodes_of(env).task)
-        if self.env_id in gym.registry and not issubclass(task, task_of(self.env_id)):
-            raise ValueError(f"This policy was trained on {self.env_id}, but the environment's task is {task.__name__}")
-        if self.contract["conditioning"] and not is_conditioned(env):
-            env = ShapeConditioning(env)
+        self._check(env)
+        if self.contract["conditioning"] != is_conditioned(env):
+            env = ShapeConditioning(env) if self.contract["conditioning"] else WithoutShape(env)
         present = skills_of(env)
         if present is None and self.skills is not None:
             return SkillActions(env, self.skills)
         if present is not None and (self.skills is None or present.fingerprint != self.skills.fingerprint):
             raise ValueError(f"This environment takes latents of {present.name}, which this policy does not give")
         return env
+
+    def _check(self, env: gym.Env) -> None:
+        episodes = episodes_of(env)
+        task = type(episodes.task)
+        if self.env_id in gym.registry and not issubclass(task, task_of(self.env_id)):
+            raise ValueError(f"This policy was trained on {self.env_id}, but the environment's task is {task.__name__}")
+        layouts = self.contract["observation_layout"], episodes.observation_layout
+        then, now = ([block for block in layout.items() if block[0] != "shape"] for layout in layouts)
+        if then != now:
+            raise ValueError(f"This policy was trained on {self.env_id}, whose observations were not {task.__name__}'s")
+        spec = env.unwrapped.spec
+        if episodes.integrator != self.integrator and not (spec and "integrator" in spec.kwargs):
+            raise ValueError(f"This policy was trained under {self.integrator}: give gym.make an integrator")
+        for wrapper in wrappers_of(env):
+            if changes_observations(wrapper) or changes_actions(wrapper):
+                raise ValueError(
+                    f"This policy takes raw observations and gives raw actions, which {type(wrapper).__name__} changes."
+                    " If you mean it to, put that wrapper outside policy.wrap(env)"
+                )
 
     def __call__(self, observation: np.ndarray) -> np.ndarray:
         values = np.asarray(observation, dtype=np.float32)
@@ -83,6 +110,8 @@ def _check_contract(contract: dict[str, Any]) -> None:
     for key, kind in kinds.items():
         if not isinstance(contract.get(key, ...), kind):  # type: ignore[arg-type]
             raise ValueError(f"its {key} is missing or of the wrong type")
+    if contract.get("integrator", _DEFAULT_INTEGRATOR) not in SUBSTEPS:
+        raise ValueError(f"its integrator is not {' or '.join(SUBSTEPS)}")
     skills, ranges = contract["skills"], contract.get("trained_ranges")
     if skills is not None and not (isinstance(skills.get("name"), str) and "fingerprint" in skills):
         raise ValueError("its skills need a name and a fingerprint")
@@ -96,13 +125,23 @@ def shipped_policies() -> list[str]:
     return sorted(f"{path.parent.name}/{path.stem}" for path in SHIPPED.glob("*/*.onnx"))
 
 
+def _shipped_path(name: str) -> Path | None:
+    shipped, candidates = shipped_policies(), (name, *(f"{name}/{method}" for method in _BEST_FIRST))
+    return next((SHIPPED / f"{candidate}.onnx" for candidate in candidates if candidate in shipped), None)
+
+
+def shipped_policy(name: str) -> Policy:
+    """The shipped policy `name`, whatever the working folder holds."""
+    return load_policy(_shipped_path(name) or SHIPPED / name)
+
+
 def load_policy(name: str | os.PathLike[str]) -> Policy:
     """A shipped policy ("reach" for our best, or "reach/direct"), an exported ONNX file, or a run folder."""
-    shipped = shipped_policies()
-    if isinstance(name, str):
-        for candidate in (name, *(f"{name}/{method}" for method in _BEST_FIRST)):
-            if candidate in shipped:
-                return Policy(SHIPPED / f"{candidate}.onnx")
+    if isinstance(name, str) and (ours := _shipped_path(name)):
+        if Path(name).exists():
+            full = f"{ours.parent.name}/{ours.stem}"
+            raise ambiguous(name, "a shipped policy", str(ours) if Path(full).exists() else full)
+        return Policy(ours)
     path = Path(name).expanduser()
     if path.suffix == ".zip" or (Path(f"{path}.zip").is_file() and not path.exists()):
         raise ValueError(
@@ -112,5 +151,5 @@ def load_policy(name: str | os.PathLike[str]) -> Policy:
     if path.is_dir():
         path /= POLICY_FILE
     if not path.is_file():
-        raise FileNotFoundError(f"There is no policy at {path}; the shipped ones are {', '.join(shipped)}")
+        raise FileNotFoundError(f"There is no policy at {path}; the shipped ones are {', '.join(shipped_policies())}")
     return Policy(path)

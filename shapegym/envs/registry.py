@@ -1,13 +1,11 @@
 """Task ids. Gymnasium's registry is the only one."""
 
 import re
-from functools import partial
+import sys
 from importlib import import_module
 
 import gymnasium as gym
 
-from shapegym.envs.single import ShapeEnv
-from shapegym.envs.vector import ShapeVectorEnv
 from shapegym.tasks.getup import GetUp
 from shapegym.tasks.location import Location
 from shapegym.tasks.reach import Reach
@@ -17,21 +15,30 @@ from shapegym.tasks.track import Track
 BUILT_IN: dict[str, type[Task]] = {"getup": GetUp, "location": Location, "reach": Reach, "track": Track}
 
 
+class _TaskName(str):
+    """A spec's "my_module:MyTask-v0". It is text in JSON, and brings its class along when pickled for a worker."""
+
+    task: type[Task]
+
+
 def register_task(env_id: str, task: type[Task]) -> None:
     """Make `task` available as `env_id` to `gym.make`, `gym.make_vec`, the SB3 view and every command."""
     if not (isinstance(task, type) and issubclass(task, Task)):
         raise ValueError(f"register_task takes a subclass of shapegym.Task, not {task!r}")
-    # Gymnasium reads the render modes off the entry point.
-    single = partial(ShapeEnv, task)
-    single.metadata = ShapeEnv.metadata  # type: ignore[attr-defined]
-    gym.register(env_id, entry_point=single, vector_entry_point=partial(ShapeVectorEnv, task))
+    # Importing the caller's module is what registers the task in another process.
+    name = _TaskName(f"{sys._getframe(1).f_globals.get('__name__', '')}:{env_id}")
+    name.task = task
+    gym.register(
+        env_id,
+        entry_point="shapegym.envs.single:ShapeEnv",
+        vector_entry_point="shapegym.envs.vector:ShapeVectorEnv",
+        kwargs={"task": name},
+    )
 
 
 def _registered() -> dict[str, type[Task]]:
-    points = {env_id: spec.entry_point for env_id, spec in gym.registry.items()}
-    return {
-        key: point.args[0] for key, point in points.items() if isinstance(point, partial) and point.func is ShapeEnv
-    }
+    names = {env_id: spec.kwargs.get("task") for env_id, spec in gym.registry.items()}
+    return {env_id: name.task for env_id, name in names.items() if isinstance(name, _TaskName)}
 
 
 def resolve_id(name: str) -> str:
@@ -50,6 +57,8 @@ def resolve_id(name: str) -> str:
 
 
 def task_of(name: str) -> type[Task]:
+    if isinstance(name, _TaskName):
+        return name.task
     env_id = resolve_id(name)
     return _registered()[env_id]
 

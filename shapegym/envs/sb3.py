@@ -30,6 +30,7 @@ class ShapeVecEnv(VecEnv):
 
     def reset(self) -> np.ndarray:
         if any(self._options):
+            self._reset_options()
             raise ValueError("This view takes no reset options; change bodies with set_shapes")
         self.episodes.seed(self._seeds)
         self._reset_seeds()

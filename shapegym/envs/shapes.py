@@ -64,24 +64,37 @@ Distribution = Dealt | Weighted | Continuous
 
 
 def shape_distribution(
-    shapes: Shapes | None, weights: Weights | None, ranges: Ranges | None, *, randomize: bool, integrator: str
+    shapes: Shapes | None,
+    weights: Weights | None,
+    ranges: Ranges | None,
+    *,
+    randomize: bool,
+    integrator: str,
+    before: Sequence[BodyShape] = (),
 ) -> Distribution:
-    """Check a user's description of a distribution. Giving `weights` or `ranges` implies `randomize`."""
+    """Check a user's description of a distribution. Giving `weights` or `ranges` implies `randomize`.
+
+    A limb that `ranges` leaves out keeps its scale, if the bodies `before` share one.
+    """
     distribution: Distribution
     if ranges is not None:
         if shapes is not None or weights is not None:
             raise ValueError("Give either ranges or shapes (with their weights), not both")
-        distribution = _continuous(ranges)
+        distribution = _continuous(ranges, before)
     else:
         if isinstance(weights, Mapping):
-            shapes = resolve_shapes(weights if shapes is None else shapes)
-            weights = [weights.get(shape, 0.0) for shape in shapes]
+            shapes, weights = listed_weights(shapes, weights)
         listed = resolve_shapes(BODY_SHAPES if shapes is None else shapes)
         drawn = weights is not None or (randomize and len(listed) > 1)
         distribution = _weighted(listed, weights) if drawn else Dealt(listed)
     for shape in distribution.shapes:
         build_body(shape, integrator)  # refuse an impossible body now, not at some later reset
     return distribution
+
+
+def listed_weights(shapes: Shapes | None, weights: Mapping[BodyShape, float]) -> tuple[Shapes, list[float]]:
+    listed = resolve_shapes(weights if shapes is None else shapes)
+    return listed, [weights.get(shape, 0.0) for shape in listed]
 
 
 def _weighted(shapes: tuple[BodyShape, ...], weights: Weights | None) -> Weighted:
@@ -94,13 +107,15 @@ def _weighted(shapes: tuple[BodyShape, ...], weights: Weights | None) -> Weighte
     return Weighted(shapes, cumulative / cumulative[-1])
 
 
-def _continuous(ranges: Ranges) -> Continuous:
+def _continuous(ranges: Ranges, before: Sequence[BodyShape]) -> Continuous:
     if not isinstance(ranges, Mapping) or not ranges or not set(ranges) <= {"legs", "arms"}:
         raise ValueError(f"ranges must look like {{'legs': (0.5, 2), 'arms': (0.5, 1.5)}}, not {ranges!r}")
     for limb, bounds in ranges.items():
         if np.shape(bounds) != (2,) or not bounds[0] <= bounds[1]:
             raise ValueError(f"The range of {limb} must be (low, high), not {bounds!r}")
-    return Continuous(**{limb: (low, high) for limb, (low, high) in ranges.items()})
+    scales = {limb: {getattr(shape, limb) for shape in before} for limb in ("legs", "arms")}
+    kept = {limb: (min(values), max(values)) for limb, values in scales.items() if len(values) == 1}
+    return Continuous(**kept | {limb: (low, high) for limb, (low, high) in ranges.items()})
 
 
 def with_scales(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,21 +9,26 @@ import mujoco
 import numpy as np
 
 from shapegym.body.anatomy import CONTROL_HZ
-from shapegym.body.shape import BodyShape, Shapes, resolve_shapes
+from shapegym.body.shape import BodyShape, Shapes
 from shapegym.envs.episodes import Episodes
+from shapegym.envs.interop import PlainSpec
+from shapegym.envs.registry import task_of
 from shapegym.envs.screen import RENDER_MODES, Screen
 from shapegym.envs.shapes import Ranges, Weights, with_scales
-from shapegym.tasks.task import Task
+from shapegym.sim.state import frozen
+
+# All that a user might set in an MjData to steer a simulation.
+_INPUTS = mujoco.mjtState.mjSTATE_FULLPHYSICS.value | mujoco.mjtState.mjSTATE_USER.value
 
 
-class ShapeEnv(gym.Env):
+class ShapeEnv(PlainSpec, gym.Env):
     """One humanoid doing `task`, of scales `legs` and `arms` or any `shape`. Other keywords are `Episodes`'."""
 
     metadata = {"render_modes": list(RENDER_MODES), "render_fps": CONTROL_HZ}  # noqa: RUF012
 
     def __init__(
         self,
-        task: type[Task],
+        task: str,
         *,
         render_mode: str | None = None,
         width: int = 640,
@@ -31,12 +36,13 @@ class ShapeEnv(gym.Env):
         **options: Any,
     ) -> None:
         options = {"shapes": BodyShape()} | with_scales(options)
-        self.episodes = Episodes(task, 1, randomize=True, **options)
+        self.episodes = Episodes(task_of(task), 1, randomize=True, **options)
         self.observation_space, self.action_space = self.episodes.observation_space, self.episodes.action_space
         self.render_mode = render_mode
         self._screen = Screen(self.episodes, render_mode, width, height)
         self._own_model: mujoco.MjModel | None = None
         self._data: mujoco.MjData | None = None
+        self._inputs_shown = b""
 
     @property
     def shape(self) -> BodyShape:
@@ -45,7 +51,7 @@ class ShapeEnv(gym.Env):
     @property
     def goal(self) -> np.ndarray | None:
         """The goal's world position, (3,), or None if the task has none."""
-        return self.episodes.goal(0)
+        return frozen(self.episodes.goal(0))
 
     @property
     def model(self) -> mujoco.MjModel:
@@ -61,8 +67,19 @@ class ShapeEnv(gym.Env):
         """The simulation, to read. Once asked for, it is brought up to date at every step and reset."""
         if self._data is None:
             self._data = mujoco.MjData(self.model)
-            self.episodes.sim.read(0, self._data)
+            self._update_data()
         return self._data
+
+    def _update_data(self) -> None:
+        if self._data is not None:
+            self.episodes.sim.read(0, self._data)
+            self._inputs_shown = self._inputs()
+
+    def _inputs(self) -> bytes:
+        model = self.episodes.sim.bodies[0].model
+        inputs = np.empty(mujoco.mj_stateSize(model, _INPUTS))
+        mujoco.mj_getState(model, self._data, inputs, _INPUTS)
+        return inputs.tobytes()
 
     def set_shapes(
         self, shapes: Shapes | None = None, weights: Weights | None = None, ranges: Ranges | None = None
@@ -76,9 +93,7 @@ class ShapeEnv(gym.Env):
         if options:
             if set(options) != {"shape"}:
                 raise ValueError(f"The only reset option is 'shape', but got {list(options)}")
-            shapes = resolve_shapes([options["shape"]])
-            if len(self.episodes.distribution.shapes) == 1:
-                self.set_shapes(shapes)
+            shapes = [self.episodes.choose_shape(options["shape"])]
         super().reset(seed=seed)
         self.episodes.generators[0] = self.np_random
         observation = self.episodes.reset(shapes=shapes)[0]
@@ -86,6 +101,12 @@ class ShapeEnv(gym.Env):
         return observation, {"shape": self.shape}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if self._data is not None and self._inputs() != self._inputs_shown:
+            self._update_data()
+            raise ValueError(
+                "env.unwrapped.data was written to, but it is a copy of the simulation, so that has no effect."
+                " To choose how episodes begin, override the task's start"
+            )
         step = self.episodes.act([action])
         info = {"reward_terms": dict(zip(self.episodes.reward_weights, step.reward_terms[0].tolist(), strict=True))}
         terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
@@ -95,8 +116,7 @@ class ShapeEnv(gym.Env):
         return step.observation[0], float(step.reward[0]), terminated, truncated, info
 
     def _show(self) -> None:
-        if self._data is not None:
-            self.episodes.sim.read(0, self._data)
+        self._update_data()
         self._screen.refresh_window()
 
     def render(self) -> Any:

@@ -19,6 +19,12 @@ class Transition:
     success: np.ndarray
     diverged: np.ndarray
 
+    @classmethod
+    def of_none(cls, observation_size: int, terms: int) -> "Transition":
+        """The outcome for no episodes at all."""
+        flags = np.empty((4, 0), dtype=bool)
+        return cls(np.empty((0, observation_size), np.float32), np.empty(0), np.empty((0, terms)), *flags)
+
     def extend(self, within: Rows, later: "Transition") -> None:
         """Take in a further step of some of the episodes: rewards add up, and the rest is the latest."""
         for name, array in vars(self).items():

@@ -7,15 +7,17 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from avatar.extras import require_extra
-from shapegym.body.shape import BodyShape, resolve_shapes
+from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
+from shapegym.envs.interop import PlainSpec
+from shapegym.envs.registry import task_of
 from shapegym.envs.screen import RENDER_MODES, Screen
 from shapegym.envs.shapes import with_scales
+from shapegym.envs.transition import Transition
 from shapegym.sim.cpu import ALL
-from shapegym.tasks.task import Task
 
 
-class ShapeVectorEnv(VectorEnv):
+class ShapeVectorEnv(PlainSpec, VectorEnv):
     """`num_envs` humanoids doing `task`. Keywords are those of `Episodes`; without any, all have the base body.
 
     With `tensors`, observations, rewards and the two flags are torch tensors on `device`, and actions may be.
@@ -23,7 +25,7 @@ class ShapeVectorEnv(VectorEnv):
 
     def __init__(
         self,
-        task: type[Task],
+        task: str,
         num_envs: int = 1,
         *,
         render_mode: str | None = None,
@@ -33,7 +35,7 @@ class ShapeVectorEnv(VectorEnv):
         options = with_scales(options)
         if not any(options.get(key) is not None for key in ("shapes", "weights", "ranges")):
             options["shapes"] = "all" if options.get("randomize") else BodyShape()
-        self.episodes = episodes = Episodes(task, num_envs, **options)
+        self.episodes = episodes = Episodes(task_of(task), num_envs, **options)
         self.set_shapes = episodes.set_shapes
         self.num_envs, self.render_mode = num_envs, render_mode
         self.metadata = {
@@ -56,7 +58,8 @@ class ShapeVectorEnv(VectorEnv):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """A whole-number `seed` gives environment i the seed `seed + i`.
 
-        `options` may hold a `"shape"` for every environment from now on, and Gymnasium's `"reset_mask"`.
+        `options` may hold Gymnasium's `"reset_mask"`, and a `"shape"` for every environment: from now on, or for one
+        episode under randomization.
         """
         options = options or {}
         if not set(options) <= {"shape", "reset_mask"}:
@@ -64,14 +67,13 @@ class ShapeVectorEnv(VectorEnv):
         mask = np.asarray(options.get("reset_mask", np.ones(self.num_envs, dtype=bool)))
         if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
             raise ValueError(f"reset_mask must be {self.num_envs} booleans, at least one of them true")
-        if "shape" in options:
-            self.set_shapes(resolve_shapes([options["shape"]]))
+        chosen = [self.episodes.choose_shape(options["shape"])] * int(mask.sum()) if "shape" in options else None
         if isinstance(seed, int | np.integer):
             super().reset(seed=int(seed))
             seed = range(int(seed), int(seed) + self.num_envs)
         if seed is not None:
             self.episodes.seed([each if row >= len(mask) or mask[row] else None for row, each in enumerate(seed)])
-        self.episodes.reset(np.flatnonzero(mask))
+        self.episodes.reset(np.flatnonzero(mask), chosen)
         self._ended &= ~mask
         self._screen.refresh_window()
         shapes = np.array([self.episodes.shape(row) for row in range(self.num_envs)])
@@ -89,7 +91,10 @@ class ShapeVectorEnv(VectorEnv):
         def restart() -> None:
             starts.append(episodes.reset(ended))
 
-        if len(ended):
+        if len(ended) == self.num_envs:  # a task is never asked about an empty batch
+            restart()
+            step = Transition.of_none(starts[0].shape[1], len(episodes.reward_weights)).spread(running)
+        elif len(ended):
             moving = np.flatnonzero(running)
             actions = np.asarray(actions).take(moving, axis=0)
             step = episodes.act(actions, moving, observe=not tensors, meanwhile=restart).spread(running)
@@ -110,7 +115,8 @@ class ShapeVectorEnv(VectorEnv):
             info[name][self._ended] = values
         self._screen.refresh_window()
         if tensors:
-            return observation, tensors.of(step.reward), tensors.of(step.terminated), tensors.of(step.truncated), info
+            reward, terminated, truncated = map(tensors.outcome, (step.reward, step.terminated, step.truncated))
+            return observation, reward, terminated, truncated, info
         return observation, step.reward, step.terminated, step.truncated, info
 
     def render(self) -> Any:

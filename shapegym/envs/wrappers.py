@@ -1,6 +1,7 @@
 """Wrappers of a single environment. The vector and SB3 views take the same things as keywords."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -8,11 +9,13 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from shapegym.body.anatomy import CONTROL_HZ
+from shapegym.body.model import CONDITIONING_SIZE
 from shapegym.body.shape import Shapes
 from shapegym.envs.episodes import OBSERVATION_LIMIT, Episodes
+from shapegym.envs.interop import plain_keywords
 from shapegym.envs.shapes import Ranges, Weights
 from shapegym.envs.single import ShapeEnv
-from shapegym.policies.skills import HOLD, Skills
+from shapegym.policies.skills import HOLD, UNIVERSAL, Skills
 from shapegym.tasks.observation import conditioning_vector
 
 
@@ -29,13 +32,13 @@ def episodes_of(env: gym.Env) -> Episodes:
 class ShapeRandomization(gym.Wrapper, RecordConstructorArgs):
     """A new body at each reset: one of `shapes` (all 35 by default), by `weights` if given, or any in `ranges`.
 
-    `ranges` looks like `{"legs": (0.5, 2), "arms": (0.5, 1.5)}`.
+    `ranges` looks like `{"legs": (0.5, 2), "arms": (0.5, 1.5)}`. A limb that it leaves out keeps its scale.
     """
 
     def __init__(
         self, env: gym.Env, shapes: Shapes | None = None, weights: Weights | None = None, ranges: Ranges | None = None
     ) -> None:
-        RecordConstructorArgs.__init__(self, shapes=shapes, weights=weights, ranges=ranges)
+        RecordConstructorArgs.__init__(self, **plain_keywords({"shapes": shapes, "weights": weights, "ranges": ranges}))
         self.set_shapes = episodes_of(env).set_shapes
         self.set_shapes(shapes, weights, ranges)
         super().__init__(env)
@@ -58,18 +61,37 @@ class ShapeConditioning(gym.ObservationWrapper, RecordConstructorArgs):
         return np.concatenate([observation, shape], dtype=np.float32)
 
 
+class WithoutShape(gym.ObservationWrapper, RecordConstructorArgs):
+    """Takes the shape off the observation again, for a policy that was trained without it."""
+
+    def __init__(self, env: gym.Env) -> None:
+        RecordConstructorArgs.__init__(self)
+        super().__init__(env)
+        size = len(self.observation(np.zeros(env.observation_space.shape or ())))
+        self.observation_space = gym.spaces.Box(-OBSERVATION_LIMIT, OBSERVATION_LIMIT, (size,), np.float32)
+
+    def observation(self, observation: np.ndarray) -> np.ndarray:
+        return observation[:-CONDITIONING_SIZE]
+
+
 class SkillActions(gym.Wrapper, RecordConstructorArgs):
     """Actions are the latents of `skills`, a shipped embedding's name or a run's folder, each held for five steps.
 
     The reward and `info["reward_terms"]` are sums over those steps. Wrappers beneath this one see every step.
+    The decoder senses the simulation itself, so one that changes observations must go above.
     """
 
-    def __init__(self, env: gym.Env, skills: str | os.PathLike[str] | Skills = "universal") -> None:
+    def __init__(self, env: gym.Env, skills: str | os.PathLike[str] | Skills = UNIVERSAL) -> None:
         self.skills = Skills.of(skills)
         RecordConstructorArgs.__init__(self, skills=self.skills.name)
         self._episodes = episodes_of(env)
         if skills_of(env) is not None:
             raise ValueError("This environment's actions are already skill latents")
+        if wrapper := next(filter(changes_observations, wrappers_of(env)), None):
+            raise ValueError(
+                f"The skill decoder senses the simulation itself, so {type(wrapper).__name__} would not change what it"
+                " sees. To change what the policy sees, put that wrapper outside SkillActions"
+            )
         super().__init__(env)
         self.action_space = gym.spaces.Box(-1.0, 1.0, (self.skills.latent_size,), np.float32)
         self.metadata = {**env.metadata, "render_fps": CONTROL_HZ // HOLD}
@@ -88,17 +110,33 @@ class SkillActions(gym.Wrapper, RecordConstructorArgs):
 
 def skills_of(env: gym.Env) -> Skills | None:
     """The embedding whose latents are `env`'s actions, if any."""
-    wrapper = find_wrapper(env, SkillActions)
-    return wrapper.skills if isinstance(wrapper, SkillActions) else episodes_of(env).skills
+    found = (wrapper.skills for wrapper in wrappers_of(env) if isinstance(wrapper, SkillActions))
+    return next(found, episodes_of(env).skills)
 
 
-def find_wrapper(env: gym.Env, kind: type[gym.Wrapper]) -> gym.Wrapper | None:
+def wrappers_of(env: gym.Env) -> Iterator[gym.Wrapper]:
+    """From the outside in."""
     while isinstance(env, gym.Wrapper):
-        if isinstance(env, kind):
-            return env
+        yield env
         env = env.env
-    return None
 
 
 def is_conditioned(env: gym.Env) -> bool:
-    return episodes_of(env).conditioning or find_wrapper(env, ShapeConditioning) is not None
+    deciding = (each for each in wrappers_of(env) if isinstance(each, ShapeConditioning | WithoutShape))
+    return next((isinstance(each, ShapeConditioning) for each in deciding), episodes_of(env).conditioning)
+
+
+def changes_observations(wrapper: gym.Wrapper) -> bool:
+    """Other than by the shape at their end. A bare `gym.Wrapper` that keeps the space is taken not to."""
+    if isinstance(wrapper, ShapeConditioning | WithoutShape | gym.wrappers.FlattenObservation):
+        return False
+    declared = isinstance(wrapper, gym.ObservationWrapper | gym.wrappers.MaxAndSkipObservation)
+    return declared or wrapper.observation_space != wrapper.env.observation_space
+
+
+def changes_actions(wrapper: gym.Wrapper) -> bool:
+    """Other than by decoding latents, or by clipping, which the environment does anyway."""
+    if isinstance(wrapper, SkillActions | gym.wrappers.ClipAction):
+        return False
+    declared = isinstance(wrapper, gym.ActionWrapper | gym.wrappers.RepeatAction)
+    return declared or wrapper.action_space != wrapper.env.action_space

@@ -69,14 +69,18 @@ def evaluate(
             bar.update(len(cases))
     columns = {name: np.concatenate([part[name] for part in parts]).reshape(len(bodies), -1) for name in parts[0]}
     contract = getattr(actor, "contract", None)
-    trained = None if contract is None else tuple(shape for shape in bodies if _trained_on(shape, contract))
+    own = [shape for shape in bodies if contract and _trained_on(shape, contract)]
+    decoded = tuple(
+        each for each in bodies if batch.skills and _trained_on(each, batch.skills.contract) and each not in own
+    )
+    says = contract and (contract.get("trained_shapes") is not None or contract.get("trained_ranges"))
+    trained = tuple(shape for shape in bodies if shape in own or shape in decoded) if says else None
     fields = env_id, int(seed), batch.integrator, bodies, columns, trained
     if not pieces:
-        return Report(*fields)
+        return Report(*fields, decoder_shapes=decoded)
     seen = None if contract is None else contract.get("trained_clips")
-    return TrackReport(
-        *fields, tuple(pieces), None if seen is None else sum(each.clip.label in seen for each in pieces)
-    )
+    trained_pieces = None if seen is None else sum(each.clip.label in seen for each in pieces)
+    return TrackReport(*fields, tuple(pieces), trained_pieces, decoder_shapes=decoded)
 
 
 def _trained_on(shape: BodyShape, contract: Mapping[str, Any]) -> bool:

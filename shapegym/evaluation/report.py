@@ -4,7 +4,7 @@ import csv
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import sqrt
 from pathlib import Path
@@ -60,7 +60,9 @@ class Report:
     integrator: str
     shapes: tuple[BodyShape, ...]
     columns: dict[str, np.ndarray]  # (shapes, episodes) each; NaN where an episode had nothing to measure
-    trained_shapes: tuple[BodyShape, ...] | None  # those of `shapes` the policy trained on; None if it does not say
+    # Those of `shapes` that the policy or its skill decoder trained on; None if the policy does not say.
+    trained_shapes: tuple[BodyShape, ...] | None
+    decoder_shapes: tuple[BodyShape, ...] = field(default=(), kw_only=True)  # known to the decoder alone
 
     @property
     def episodes(self) -> int:
@@ -133,7 +135,7 @@ class Report:
         return self.by_body[measure]
 
     def natural(self, measure: str) -> np.ndarray:
-        """(shapes,) whether each body is within the measure's limit for natural motion."""
+        """(shapes,) whether each body is within the measure's limit for natural motion; False if unmeasured."""
         values, (_, _, higher_is_better, limit) = self.values(measure), MEASURES[measure]
         if limit is None:
             raise ValueError(f"{measure} has no limit")
@@ -148,11 +150,17 @@ class Report:
             f"success {self.success:.3f} (95% interval {low:.3f} to {high:.3f}); worst body {value:.3f} ({shape});"
             f" {', '.join(counts)}",
         ]
+        return "\n".join([*lines, self._provenance()])
+
+    def _provenance(self) -> str:
+        bodies, decoded = f"of these {len(self.shapes)} bodies", len(self.decoder_shapes)
         if self.trained_shapes is None:
-            lines.append("The policy does not say which bodies it trained on.")
-        else:
-            lines.append(f"The policy trained on {len(self.trained_shapes)} of these {len(self.shapes)} bodies.")
-        return "\n".join(lines)
+            known = f" Its skill decoder trained on {decoded} {bodies}." if decoded else ""
+            return f"The policy does not say which bodies it trained on.{known}"
+        trained = f"trained on {len(self.trained_shapes)} {bodies}"
+        if decoded:
+            return f"The policy or its skill decoder {trained}; the decoder alone saw {decoded} of them."
+        return f"The policy {trained}."
 
     def __repr__(self) -> str:
         return self.summary()
@@ -162,7 +170,7 @@ class Report:
         return "\n".join([*self._tables(), self.summary()])
 
     def _tables(self) -> list[str]:
-        trained = set(self.trained_shapes or ())
+        trained = set(self.trained_shapes or self.decoder_shapes)
         labels = [f"{shape}{' *' * (shape in trained)}" for shape in self.shapes]
         table = [["body (* trained on)" if trained else "body", *labels, "mean", "worst", "natural", "bodies within"]]
         for name, values in self.by_body.items():
@@ -170,7 +178,9 @@ class Report:
             numbers = (*values, self.mean(name), self.worst(name)[1])
             cells = [cell(number, digits) for number in numbers]
             bound = f"{'>=' if higher_is_better else '<='} {limit:g}" if limit else ""
-            table.append([title, *cells, bound, f"{self.natural(name).sum()}/{len(values)}" if limit else ""])
+            measured = np.count_nonzero(~np.isnan(values))
+            within = "" if not limit else f"{self.natural(name).sum()}/{measured}" if measured else "not measured"
+            table.append([title, *cells, bound, within])
         lines = aligned(table)
         return [*lines[:-4], "", *lines[-4:], ""]
 
@@ -191,7 +201,7 @@ class Report:
             "worst": {name: self._identity(s) | {"value": _plain(v)} for name, (s, v) in worst.items()},
             "bodies": [
                 self._identity(shape)
-                | {"trained_on": None if trained is None else shape in trained}
+                | {"trained_on": shape in self.decoder_shapes or (None if trained is None else shape in trained)}
                 | {name: column[body] for name, column in values.items()}
                 for body, shape in enumerate(self.shapes)
             ],

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
-from shapegym.envs.policy import load_policy
+from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import resolve_id, task_of
 from shapegym.sim.cpu import ALL, Rows
 
@@ -51,7 +52,13 @@ def resolve_policy(policy: PolicyLike, env_id: str | None) -> tuple[Actor, str]:
             f"A policy is a callable, a name or a file, not a {type(actor).__name__};"
             " for a stable-baselines3 model, write a file with shapegym.sb3.export_policy"
         )
-    env_id = env_id or getattr(actor, "env_id", None)
+    own = getattr(actor, "env_id", None)
+    if env_id is None and isinstance(actor, Policy) and own not in gym.registry:
+        raise ValueError(
+            f"This policy is for the task {own}, which is not registered: import its module first, or name the task"
+            f" with it, as in --task my_module:{own}"
+        )
+    env_id = env_id or own
     if env_id is None:
         raise ValueError("This policy does not say which task it is for: pass env_id, such as 'ShapeReach-v0'")
     return actor, resolve_id(env_id)

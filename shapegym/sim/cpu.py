@@ -1,6 +1,8 @@
 """Simulations on MuJoCo's thread pool, each with a body of its own."""
 
+import os
 from collections.abc import Callable, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import mujoco
@@ -10,7 +12,7 @@ from mujoco.batch import Batch, SimulationError
 from avatar.cores import usable_cores
 from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS
 from shapegym.body.model import Body, Sizes
-from shapegym.sim.state import State
+from shapegym.sim.state import State, frozen
 
 Rows = np.ndarray | slice
 ALL = slice(None)
@@ -48,16 +50,18 @@ class Simulations:
         self.threads = threads
         self._substeps = round(1 / (CONTROL_HZ * bodies[0].model.opt.timestep))
         self.bodies = list(bodies)
-        self.batch = Batch(bodies[0].model, count, min(count, threads or usable_cores()), count <= _MOST_PERSISTENT)
+        pool = min(count, threads or usable_cores())
+        self._pool_owner = os.getpid() if pool > 1 else None
+        self.batch = Batch(bodies[0].model, count, pool, count <= _MOST_PERSISTENT)
         self.batch.set_models([body.model for body in bodies])
         self.sizes = np.array([body.sizes for body in bodies])
         self.previous_target = np.zeros((count, len(JOINTS)))
         self.goal = np.zeros((count, 3))
-        self.memory: dict[str, np.ndarray] = {}
+        self.keep({})
         self._qpos, self._qvel, self.target = (self.batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
         self._force = self.batch.bind("xfrc_applied")[:, 1:, :3]
         sensors = self.batch.bind("sensordata")
-        self._fields: tuple[np.ndarray, ...] = (
+        self._expose(
             self._qpos,
             self._qvel,
             self.batch.bind("xpos")[:, 1:],
@@ -69,7 +73,16 @@ class Simulations:
             self.previous_target,
             self.goal,
         )
-        self.all_sizes = Sizes(*self.sizes.T)
+        self.all_sizes = Sizes(*frozen(self.sizes.T))
+
+    def _expose(self, *fields: np.ndarray) -> None:
+        """Make these the arrays of `state`, in its order."""
+        self._fields = tuple(frozen(field.view()) for field in fields)
+
+    def keep(self, memory: dict[str, np.ndarray]) -> None:
+        """Make these (N, ...) arrays the `memory`, to be written in place, which `state` shows."""
+        self.memory = memory
+        self._shown_memory = MappingProxyType({name: frozen(values.view()) for name, values in memory.items()})
 
     @property
     def qpos(self) -> np.ndarray:
@@ -98,15 +111,16 @@ class Simulations:
         self._restore(*arrays)
 
     def _restore(self, state: np.ndarray, previous_target: np.ndarray, goal: np.ndarray, memory: dict) -> None:
-        self.memory = memory
+        self.keep(memory)
         self.batch.state[:], self.previous_target[:], self.goal[:] = state, previous_target, goal
         self._forward(np.arange(len(state)))
 
     def state(self, rows: Rows = ALL) -> State:
         if isinstance(rows, slice):
-            return State(*self._fields, self.all_sizes, self.memory)  # type: ignore[call-arg,arg-type]
-        memory = {name: values[rows] for name, values in self.memory.items()}
-        return State(*(field[rows] for field in self._fields), Sizes(*self.sizes[rows].T), memory)  # type: ignore[call-arg,arg-type]
+            return State(*self._fields, self.all_sizes, self._shown_memory)  # type: ignore[call-arg,arg-type]
+        fields = [frozen(field[rows]) for field in self._fields]
+        memory = MappingProxyType({name: frozen(values[rows]) for name, values in self.memory.items()})
+        return State(*fields, Sizes(*frozen(self.sizes[rows].T)), memory)  # type: ignore[call-arg,arg-type]
 
     def twists(self) -> np.ndarray:
         """(N, 15, 6) each link's angular then linear velocity about the centre of mass, from the next step on."""
@@ -123,11 +137,21 @@ class Simulations:
         """The same for every row as the last step left it, in the simulator's own arrays and on its device."""
         return function(self.state(), *arguments)
 
+    def _require_pool(self) -> None:
+        """A fork copies no threads, so the batch would wait for them for ever."""
+        if self._pool_owner and self._pool_owner != os.getpid():
+            raise RuntimeError(
+                "This environment's threads stayed in the process that it was forked from:"
+                " make it in this process, use a copy.deepcopy of it, or give it threads=1"
+            )
+
     def _forward(self, rows: np.ndarray) -> None:
+        self._require_pool()
         self.batch.forward(rows, _CURRENT)
 
     def set_bodies(self, rows: Sequence[int], bodies: Sequence[Body]) -> None:
         """Swap bodies, keeping the state."""
+        self._require_pool()
         for row, body in zip(rows, bodies, strict=True):
             self.bodies[row] = body
             self.sizes[row] = body.sizes
@@ -180,6 +204,7 @@ class Simulations:
         One that diverged is put back as it was before the step. `meanwhile` is called once, on MJX while the
         device works, and may restart other rows.
         """
+        self._require_pool()
         before = self._qpos[rows].copy(), self._qvel[rows].copy()
         self._aim(rows, target)
         raised = False

@@ -73,7 +73,7 @@ class MjxSimulations(Simulations):
         # A `Derived` on the host, which both MuJoCo's starts and MJX's steps write to.
         self._at_start = (*self._fields[2:7], super().twists())
         self._mirrors = [field.copy() for field in self._at_start]
-        self._fields = (*self._fields[:2], *self._mirrors[:5], *self._fields[7:])
+        self._expose(*self._fields[:2], *self._mirrors[:5], *self._fields[7:])
         self._stale = np.zeros(len(bodies), dtype=bool)  # rows on which the host is behind the device
         self._edited = np.ones(len(bodies), dtype=bool)  # and those on which it is ahead
         self._motion: Motion  # on the device, from the first step on
@@ -113,6 +113,7 @@ class MjxSimulations(Simulations):
         return self._mirrors[-1]
 
     def step(self, rows: Rows, target: np.ndarray, meanwhile: Work = None) -> np.ndarray:
+        self._require_pool()
         active = np.zeros(len(self.bodies), dtype=bool)
         active[rows], self._targets[rows] = True, target
         table, (targets, moving) = self.table, jax.device_put((self._targets, active), self.physics.device)

@@ -1,8 +1,7 @@
 """A batch of simulations at one instant, as arrays of any array API library."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import cos, radians
 from typing import Any
 
@@ -23,11 +22,31 @@ _LINK_GROUPS = np.array(
 _UPRIGHT = cos(radians(30))
 
 
+def frozen(array: Array) -> Array:
+    """`array` itself, which can no longer be written to. Other libraries' arrays never could."""
+    if type(array) is np.ndarray:
+        array.setflags(write=False)
+    return array
+
+
+class _derived:
+    """A cached property whose array is read-only, since all of a task's members share it."""
+
+    def __init__(self, compute: Callable[["State"], Array]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, state: "State | None", _: type) -> Array:
+        if state is None:
+            return self
+        vars(state)[self._compute.__name__] = array = frozen(self._compute(state))
+        return array
+
+
 @dataclass(frozen=True)
 class State:
     """N simulations, in SI units and the world frame unless stated. Links and hinges are in `anatomy`'s order.
 
-    The arrays may be views that the next step overwrites: copy what you keep.
+    The arrays are read-only, and may be views that the next step overwrites: copy what you keep.
     """
 
     qpos: Array  # (N, 35) pelvis position, pelvis orientation as wxyz, hinge angles
@@ -63,7 +82,7 @@ class State:
         """(N, 28) hinge speeds."""
         return self.qvel[:, 6:]
 
-    @cached_property
+    @_derived
     def relative_height(self) -> Array:
         """(N,) the pelvis's height over its standing height."""
         return self.qpos[:, 2] / self.body.pelvis_height
@@ -73,7 +92,7 @@ class State:
         """(N,) cosine of the torso's lean."""
         return self.link_rotation[:, TORSO, 2, 2]
 
-    @cached_property
+    @_derived
     def _contacts(self) -> Array:
         return self.touching @ self.xp.asarray(_LINK_GROUPS) > 0.0
 
@@ -87,7 +106,7 @@ class State:
         """(N,) a link other than the feet and hands touches the ground."""
         return self._contacts[:, 2]
 
-    @cached_property
+    @_derived
     def standing(self) -> Array:
         """(N,) on its feet, the pelvis above 90% of its standing height, the torso within 30 degrees of upright."""
         return self.on_feet & (self.relative_height > 0.9) & (self.uprightness >= _UPRIGHT)

@@ -1,28 +1,47 @@
 """Training state in one safetensors file, so that it is written atomically and loading it runs no code."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
 from avatar.files import atomic_path, check_writable, reading
+from avatar.training import distributed
 
 FORMAT_VERSION = 1
 CHECKPOINT_FILE, WEIGHTS_FILE = "checkpoint.safetensors", "weights.safetensors"
+_LOCK_FILE = ".lock"
 
 Parts = Mapping[str, nn.Module | torch.optim.Optimizer]
 
 
-def check_folder(folder: Path, resume: bool, *outputs: str) -> None:
-    """Refuse a folder that cannot be written, or in which a new run would replace a checkpoint or `outputs`."""
-    if not resume and any((folder / name).exists() for name in (CHECKPOINT_FILE, *outputs)):
-        raise FileExistsError(f"{folder} already holds a run: continue it with --resume, or choose another --out")
+@contextmanager
+def claimed(folder: Path, resume: bool, *outputs: str) -> Iterator[None]:
+    """Keep other runs out of `folder` for as long as the block, or the process, lasts.
+
+    Refuses a folder that is in use or cannot be written, or in which a new run would replace a checkpoint or
+    `outputs`. Under torchrun, the first process claims it for all.
+    """
+    if distributed.rank():
+        yield
+        return
     check_writable(folder / CHECKPOINT_FILE)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / _LOCK_FILE).acquire(blocking=False)
+    except Timeout:
+        raise FileExistsError(f"Another run is training in {folder}: stop it, or choose another --out") from None
+    with held:
+        if not resume and any((folder / name).exists() for name in (CHECKPOINT_FILE, *outputs)):
+            raise FileExistsError(f"{folder} already holds a run: continue it with --resume, or choose another --out")
+        yield
 
 
 def latest_state(folder: Path) -> Path:

@@ -11,10 +11,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from tqdm import tqdm
 
-from shapegym.envs.policy import POLICY_FILE
+from shapegym.envs.contract import shapes_of_stages, skills_entry, trained_on
+from shapegym.envs.policy import POLICY_FILE, Policy
 from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env
 from shapegym.policies.skills import Skills
-from shapegym.training.checkpoint import CHECKPOINT_FILE, Parts, check_folder, load_checkpoint, save_checkpoint
+from shapegym.training.checkpoint import CHECKPOINT_FILE, Parts, claimed, load_checkpoint, read_record, save_checkpoint
 from shapegym.training.curriculum import Curriculum
 from shapegym.training.events import EventFile
 from shapegym.training.export_sb3 import export_policy
@@ -33,6 +34,30 @@ def select_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def _history(folder: Path) -> dict[str, Any]:
+    """The `skills` and `trained_shapes` of the run in `folder`. The first release kept them only in its policy."""
+    record = read_record(folder / CHECKPOINT_FILE)
+    if "trained_shapes" in record:
+        return record
+    if (folder / POLICY_FILE).exists():
+        return Policy(folder / POLICY_FILE).contract
+    recipe = Recipe(**record["recipe"])
+    return {"skills": skills_entry(Skills(recipe.skills) if recipe.skills else None), **trained_on(recipe.bodies)}
+
+
+def _resumed_skills(folder: Path, skills: str | None, threads: int | None) -> Skills | None:
+    """The embedding that the run in `folder` acts through, which `skills` must name."""
+    entry = _history(folder)["skills"]
+    if skills == read_record(folder / CHECKPOINT_FILE)["recipe"]["skills"]:
+        return entry and Skills.of_policy(folder / POLICY_FILE, entry, threads)
+    if entry and skills and (given := Skills(skills, threads)).fingerprint == entry["fingerprint"]:
+        return given
+    raise ValueError(
+        f"The run in {folder} acts through {entry['name'] if entry else 'no skills'}, and cannot resume with others:"
+        " leave out --skills, or begin a new run with another --out"
+    )
+
+
 class _Run(BaseCallback):
     model: ShapePPO
 
@@ -46,11 +71,14 @@ class _Run(BaseCallback):
         self._curve: list[dict[str, float]] = []
         self._ended: list[dict[str, Any]] = []
         self._earlier_seconds = 0.0
+        self._own_shapes = trained_on(set(model.recipe.bodies))["trained_shapes"]
+        self._earlier_shapes: list[Any] = []
 
     def start_from(self, folder: Path) -> None:
         """Take another run's networks and statistics. Exploration and the schedules begin anew."""
         policy = self.model.policy
         load_checkpoint(folder / CHECKPOINT_FILE, {"policy": policy})
+        self._earlier_shapes = _history(folder)["trained_shapes"]
         policy.log_std.data.copy_(policy.initial_log_std)
         self.model.actor_rate /= 5  # a fresh optimiser takes large first steps
 
@@ -60,7 +88,10 @@ class _Run(BaseCallback):
         if self.model.recipe.latent_limit:
             self.model.ent_coef = record["latent_price"]
         self._returns.mean, self._returns.var, self._returns.count = np.array(record["returns"])
-        self._curriculum.success, self._curriculum.lift = np.array(record["curriculum"])
+        self._earlier_shapes = _history(self._folder)["trained_shapes"]
+        then, now = Recipe(**record["recipe"]), self.model.recipe
+        if (then.shapes, then.avatars) == (now.shapes, now.avatars):  # other bodies begin the curriculum anew
+            self._curriculum.success, self._curriculum.lift = np.array(record["curriculum"])
         self._curve, self._earlier_seconds = record["curve"], record["seconds"]
         # Otherwise the run would replay its first episodes.
         self.model.set_random_seed((self.model.recipe.seed + record["samples"]) % 2**31)
@@ -132,15 +163,18 @@ class _Run(BaseCallback):
             "seconds": self._seconds,
             "curve": self._curve,
         }
+        shapes = shapes_of_stages(self._own_shapes, self._earlier_shapes)
         state = {
             "env_id": self._env_id,
+            "skills": skills_entry(self._episodes.skills),
+            "trained_shapes": shapes,
             "actor_rate": model.actor_rate,
             "latent_price": model.ent_coef,
             "returns": [float(value) for value in (self._returns.mean, self._returns.var, self._returns.count)],
             "curriculum": [self._curriculum.success.tolist(), self._curriculum.lift.tolist()],
         }
         save_checkpoint(self._folder / CHECKPOINT_FILE, self._parts, training | state)
-        export_policy(model, self._folder / POLICY_FILE, training=training)
+        export_policy(model, self._folder / POLICY_FILE, training=training, trained_shapes=shapes)
         self._saved = time.monotonic()
 
 
@@ -158,16 +192,18 @@ def train(
     simulator: str = "mujoco",
 ) -> None:
     """Train until `recipe.samples` or for `minutes`, keeping a checkpoint and `policy.onnx` in `folder`."""
-    check_folder(folder, resume, POLICY_FILE)
     select_device(device)
     if threads:
         torch.set_num_threads(threads)
+    skills = (
+        _resumed_skills(folder, recipe.skills, threads) if resume else recipe.skills and Skills(recipe.skills, threads)
+    )
     env = make_vec_env(
         env_id,
         recipe.envs,
         shapes=recipe.bodies,
         conditioning=recipe.conditioning,
-        skills=recipe.skills and Skills(recipe.skills, threads),
+        skills=skills,
         episode_seconds=recipe.episode_seconds,
         device="cpu" if simulator == "mujoco" else device,
         simulator=simulator,
@@ -176,8 +212,9 @@ def train(
     if recipe.skills is not None and (recipe.smoothness or recipe.grip or recipe.calm):
         env = NaturalVecEnv(env.episodes, recipe)
     run = _Run(ShapePPO(env, recipe, device), env, env_id, folder)
-    if resume:
-        run.resume()
-    elif start is not None:
-        run.start_from(start)
-    run.learn(minutes, checkpoint_seconds)
+    with claimed(folder, resume, POLICY_FILE):
+        if resume:
+            run.resume()
+        elif start is not None:
+            run.start_from(start)
+        run.learn(minutes, checkpoint_seconds)

@@ -1,20 +1,17 @@
 """An embedding as two ONNX files."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from shapegym.body.anatomy import CONTROL_HZ
-from shapegym.body.shape import BodyShape
 from shapegym.policies.skills import DECODER_FILE, ENCODER_FILE, HOLD
 from shapegym.training.export import write_network
 from shapegym.training.skills.embedding import Embedding
 
 
-def export_embedding(
-    embedding: Embedding, folder: Path, shapes: Sequence[BodyShape], record: Mapping[str, Any]
-) -> None:
+def export_embedding(embedding: Embedding, folder: Path, record: Mapping[str, Any]) -> None:
     decoder, encoder = embedding.decoder, embedding.encoder
     weights = b"".join(value.cpu().numpy().tobytes() for value in decoder.state_dict().values())
     contract = {
@@ -23,7 +20,7 @@ def export_embedding(
         "control_hz": CONTROL_HZ,
         "hold_steps": HOLD,
         "on_sphere": decoder.on_sphere,
-        "trained_shapes": [shape.to_json() for shape in sorted(set(shapes))],
+        "trained_shapes": record["trained_shapes"],
         "training": {key: record[key] for key in ("recipe", "samples", "seconds")},
     }
     inputs = {"observation": sum(decoder.layout.values()), "latent": record["recipe"]["latent_size"]}

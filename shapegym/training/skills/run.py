@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from avatar.training import distributed
-from shapegym.policies.skills import DECODER_FILE, skills_folder
+from shapegym.envs.contract import shapes_of_stages
+from shapegym.policies.skills import skills_folder
 from shapegym.sim.simulators import Engine
 from shapegym.training.checkpoint import (
     CHECKPOINT_FILE,
     WEIGHTS_FILE,
-    check_folder,
     latest_state,
     load_checkpoint,
     save_checkpoint,
@@ -53,9 +53,9 @@ def train_skills(
 ) -> None:
     """Train into `folder`, from the weights in the folder `start` if given, until done or for `minutes`.
 
-    Within `distributed.joined`, the processes share out `recipe.envs`, and the first writes the files.
+    The caller has `claimed` the folder. Within `distributed.joined`, the processes share out `recipe.envs`, and
+    the first writes the files.
     """
-    check_folder(folder, resume, WEIGHTS_FILE, DECODER_FILE)
     began, where = time.monotonic(), select_device(device)
     torch.manual_seed(recipe.seed)
     torch.set_num_threads(1)  # the workers have the other cores
@@ -72,10 +72,11 @@ def train_skills(
     record: dict[str, Any] = {"samples": dict.fromkeys(learners, 0), "seconds": 0.0, "curve": []}
     if recipe.teacher:
         load_checkpoint(skills_folder(recipe.teacher, WEIGHTS_FILE) / WEIGHTS_FILE, {"tracker": tracker})
+    before: dict[str, Any] = {}
     if resume:
-        record = load_checkpoint(latest_state(folder), parts)
+        record = before = load_checkpoint(latest_state(folder), parts)
     elif start is not None:
-        load_checkpoint(start / WEIGHTS_FILE, learners, new="correction")
+        before = load_checkpoint(start / WEIGHTS_FILE, learners, new="correction")
     elif recipe.method in ("randomized", "shape-aware"):
         raise ValueError(f"{recipe.method} fine-tunes a baseline: give --start baseline, or a run's folder")
     if not tracker.optimizer.state:  # a fresh optimiser takes large first steps
@@ -86,6 +87,9 @@ def train_skills(
     shapes = recipe.bodies(np.random.default_rng(seed))
     clips = read_clips(None if recipe.clips is None else Path(recipe.clips))
     weights = failure_weights(recipe.failures_of, shapes) if recipe.failures_of else np.ones(len(shapes))
+    # The first release listed only its last stage's bodies, with their weights.
+    seen = before.get("trained_shapes") or [shape for shape, _ in before.get("body_weights", ())]
+    record["trained_shapes"] = shapes_of_stages((shape.to_json() for shape in sorted(shapes)), seen)
     record["body_weights"] = [(shape.to_json(), weight) for shape, weight in zip(shapes, weights.tolist(), strict=True)]
     engine = Engine.choose("cpu" if simulator == "mujoco" else device, simulator)
     rank, simulated = distributed.rank(), dealt(shapes, weights, max(recipe.envs // distributed.size(), len(shapes)))
@@ -100,7 +104,7 @@ def train_skills(
         save_checkpoint(folder / CHECKPOINT_FILE, parts, record)
         save_checkpoint(folder / WEIGHTS_FILE, learners, record, torch.float16)
         if samples["student"]:
-            export_embedding(student.agent, folder, shapes, record)
+            export_embedding(student.agent, folder, record)
 
     agents = [agents[-1] for agents in actors.values()]
     with closing(Collectors(recipe, agents, simulated, clips, workers, own_seed, engine)) as collectors:

@@ -1,6 +1,8 @@
 import json
+import shlex
 import shutil
 
+import gymnasium as gym
 import mujoco
 import numpy as np
 import pytest
@@ -104,3 +106,67 @@ def test_bad_input_gets_a_short_error_and_writes_nothing(line, message, folder):
         run(line)
     assert message in str(stop.value.code).splitlines()[0]
     assert [path.name for path in folder.rglob("*")] == ["run", "policy.onnx"]
+
+
+@pytest.mark.parametrize("line", ["evaluate reach", "export reach p.onnx", "play reach --output a.mp4"])
+def test_a_run_named_as_a_shipped_policy_is_not_taken_for_it(line, folder):
+    (folder / "run").rename("reach")
+    with pytest.raises(SystemExit, match=r"write \./reach for yours, or reach/universal for ours"):
+        run(line)
+    assert shapegym.load_policy("./reach").path.samefile("reach/policy.onnx")
+
+
+def test_folders_named_as_shipped_skills_or_splits(folder):
+    for name in ("universal", "corners", "avatars"):
+        (folder / name).mkdir()
+    (folder / "avatars/me.json").write_text("{}")
+    for line in ("train reach --skills universal", "evaluate run --shapes avatars"):
+        with pytest.raises(SystemExit, match="and a path here"):
+            run(line)
+    assert shapegym.load_policy("reach").skills.name == "universal"
+    run("export corners corners")
+    assert len(list(folder.glob("corners/*.xml"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("line", "unnamed"),
+    [
+        ("export reach/universal out/p.onnx", "out/p.decoder.onnx"),
+        ("export corners out", "out/legs2_arms1.5.xml"),
+        ("skills figures --out out", "out/reaching.png"),
+    ],
+)
+def test_a_file_that_the_user_did_not_name_is_kept(line, unnamed, folder):
+    (folder / "out").mkdir()
+    (folder / unnamed).write_text("mine")
+    with pytest.raises(SystemExit, match="exists"):
+        run(line)
+    assert [path.read_text() for path in folder.glob("out/*")] == ["mine"]
+
+
+def test_an_export_replaces_only_what_the_same_export_made():
+    for line in ("base out", "base out", "reach/baseline p.onnx", "reach/universal p.onnx"):
+        run(f"export {line}")
+    with pytest.raises(SystemExit, match="exists"):
+        run("export base out --flavour isaac")
+
+
+def test_a_policy_keeps_its_integrator(capsys):
+    env = shapegym.sb3.make_vec_env("reach", 1, shapes="base", integrator="implicitfast")
+    shapegym.sb3.export_policy(PPO("MlpPolicy", env, device="cpu"), "run/policy.onnx")
+    run("export run p.onnx")
+    run("evaluate p.onnx --shapes base --episodes 1")
+    assert "seed 0, implicitfast" in capsys.readouterr().out
+    assert shapegym.evaluate("p.onnx", shapes="base", episodes=1, integrator="discrete").integrator == "discrete"
+    policy = shapegym.load_policy("p.onnx")
+    assert gym.make_vec(policy.env_id, 1, **policy.env_options).episodes.integrator == "implicitfast"
+    with pytest.raises(ValueError, match="trained under implicitfast"):
+        policy.wrap(gym.make(policy.env_id))
+
+
+def test_the_next_command_runs_for_a_task_of_ones_own_in_a_folder_with_a_shipped_name(python, root, squat, capsys):
+    shutil.copy(root / "scripts/examples/squat_task.py", ".")
+    run(f"train squat_task:{squat} --out reach --envs 8 --hidden 8 --shapes base --samples 128 --threads 1")
+    _, *arguments = shlex.split(capsys.readouterr().out.rpartition("Next: ")[2])
+    printed = python("-P", "-m", "shapegym.cli", *arguments, "--shapes", "base", "--episodes", 1)
+    assert f"{squat}: 1 x 1 episodes" in printed

@@ -1,11 +1,15 @@
 """Gymnasium's and stable-baselines3's own tools, used as their manuals describe."""
 
+import copy
+import pickle
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 from imageio_ffmpeg import count_frames_and_secs
 from stable_baselines3 import PPO, SAC
@@ -13,7 +17,9 @@ from stable_baselines3.common import env_checker, env_util
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize, VecVideoRecorder
 
+import avatar
 import shapegym.sb3
+from shapegym import BodyShape
 
 IDS = ["ShapeGetUp-v0", "ShapeLocation-v0", "ShapeReach-v0"]
 
@@ -115,3 +121,95 @@ def test_sb3_video_recorder(tmp_path):
         env.step(np.zeros((2, 28)))
     env.close()
     assert count_frames_and_secs(next(tmp_path.glob("*.mp4")))[0] >= 2
+
+
+@pytest.fixture(params=["ShapeReach-v0", "ShapeTrack-v0"])
+def made(request, tmp_path, monkeypatch):
+    """An id and its keywords."""
+    if request.param != "ShapeTrack-v0":
+        return request.param, {}
+    monkeypatch.chdir(tmp_path)
+    avatar.write_motion(avatar.read_motion("walk").trim(0, 1.0), "clip.npz")
+    return request.param, {"motions": [Path("clip.npz"), str(tmp_path / "clip.npz")]}
+
+
+def test_a_spec_survives_json(made):
+    env_id, options = made
+    env = gym.make(env_id, shape=BodyShape(), **options)
+    env = shapegym.SkillActions(shapegym.ShapeRandomization(env, weights={BodyShape(): 1, BodyShape(1.25, 1): 9}))
+    envs = gym.make_vec(env_id, 2, shapes=[BodyShape(1.25, 1)], weights=np.ones(1), **options)
+    for original, make in ((env, gym.make), (envs, gym.make_vec)):
+        remade = make(EnvSpec.from_json(original.spec.to_json()))
+        np.testing.assert_array_equal(remade.reset(seed=3)[0], original.reset(seed=3)[0])
+
+
+def test_the_spec_of_a_users_task_imports_it_in_another_process(squat, python, root):
+    code = "import gymnasium as gym, sys; print(gym.make(gym.envs.registration.EnvSpec.from_json(sys.argv[1])))"
+    paths = f"{root}:{root / 'scripts/examples'}"
+    assert squat in python("-c", code, gym.make(squat).spec.to_json(), PYTHONPATH=paths)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_minari_collects_a_dataset_and_recovers_its_environment(made, tmp_path, monkeypatch):
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env = minari.DataCollector(gym.make(made[0], max_episode_steps=3, **made[1]))
+    first = env.reset(seed=0)[0]
+    for _ in range(3):
+        env.step(np.zeros(28, np.float32))
+    dataset = env.create_dataset("standing-v0")
+    assert dataset.total_steps == 3
+    np.testing.assert_array_equal(dataset.recover_environment().reset(seed=0)[0], first)
+
+
+@pytest.mark.parametrize("mode", [None, "vector_entry_point", "sync"])
+def test_numpy_to_torch_converts_whole_episodes(made, mode):
+    pytest.importorskip("array_api_compat")
+    options = made[1] | {"max_episode_steps": 2}
+    if mode:
+        env = gym.wrappers.vector.NumpyToTorch(gym.make_vec(made[0], 2, mode, **options))
+    else:
+        env = gym.wrappers.NumpyToTorch(gym.make(made[0], **options))
+    observation, info = env.reset(seed=0, options={"shape": BodyShape()})
+    assert isinstance(observation, torch.Tensor) and np.all(info["shape"] == BodyShape())
+    steps = [env.step(torch.zeros(env.action_space.shape)) for _ in range(2)]
+    assert [bool(np.all(np.asarray(step[3]))) for step in steps] == [False, True]
+
+
+@pytest.mark.parametrize("skills", [None, "universal"])
+def test_max_episode_steps_cuts_a_batch_as_it_does_one_environment(made, skills):
+    options = made[1] | {"max_episode_steps": 2, "skills": skills}
+    ends = []
+    for mode in ("vector_entry_point", "sync"):
+        envs = gym.make_vec(made[0], 2, mode, **options)
+        envs.reset(seed=0)
+        steps = [envs.step(np.zeros(envs.action_space.shape)) for _ in range(5)]
+        ends.append([step[3].tolist() for step in steps])
+        assert not np.any(steps[1][4].get("is_success", False))
+    assert ends[0] == ends[1] == [[cut, cut] for cut in (False, True, False, False, True)]
+
+
+def test_episode_statistics_over_tensors(made):
+    envs = gym.make_vec(made[0], 2, tensors=True, max_episode_steps=2, **made[1])
+    envs = gym.wrappers.vector.RecordEpisodeStatistics(envs)
+    envs.reset(seed=0)
+    steps = [envs.step(torch.zeros(2, 28)) for _ in range(5)]
+    statistics, reward = steps[4][4]["episode"], steps[4][1]
+    assert statistics["l"].tolist() == [2, 2] and envs.episode_count == 4
+    np.testing.assert_allclose(statistics["r"], (steps[3][1] + reward).numpy(), rtol=1e-6)
+    for result in (
+        np.float64(0.5) * reward,
+        reward.float() + 1,
+        copy.deepcopy(reward),
+        pickle.loads(pickle.dumps(reward)),
+    ):
+        assert type(result) is torch.Tensor
+
+
+def test_sb3_resets_again_after_refusing_options():
+    env = shapegym.sb3.make_vec_env("reach", 2, shapes="base")
+    env.set_options({"shape": BodyShape()})
+    with pytest.raises(ValueError, match="no reset options"):
+        env.reset()
+    assert len(env.reset()) == 2

@@ -79,3 +79,18 @@ def test_set_shapes_takes_effect_at_the_next_reset_in_every_view():
         owner.set_shapes([TALL])
         legs = [env.step(np.zeros(size))[0].ravel()[-8] for _ in range(32)]
         assert (legs[0], legs[-1]) == (0.5, 2)
+
+
+@pytest.mark.parametrize(("options", "lasts"), [({"shapes": [SHORT, TALL], "randomize": True}, False), ({}, True)])
+def test_a_batchs_reset_shape_lasts_one_episode_only_under_randomization(options, lasts):
+    envs, odd = gym.make_vec("ShapeReach-v0", 12, **options), BodyShape(1.1, 0.9)
+    assert set(envs.reset(seed=0, options={"shape": odd})[1]["shape"]) == {odd}
+    assert set(envs.reset()[1]["shape"]) == ({odd} if lasts else {SHORT, TALL})
+
+
+def test_a_limb_without_a_range_keeps_its_scale():
+    env = ShapeRandomization(gym.make("ShapeReach-v0", arms=1.5), ranges={"legs": (0.8, 0.9)})
+    shape = env.reset(seed=0)[1]["shape"]
+    assert shape.arms == 1.5 and 0.8 <= shape.legs <= 0.9
+    env.set_shapes(ranges={"legs": (1.1, 1.2)})
+    assert env.reset()[1]["shape"].arms == 1.5

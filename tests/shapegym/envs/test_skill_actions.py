@@ -85,3 +85,27 @@ def test_what_fine_tuning_needs_is_shipped():
 
     record = read_record(SHIPPED_SKILLS / "universal/weights.safetensors")
     assert record["samples"] == Skills("universal").contract["training"]["samples"]
+
+
+def test_an_observation_wrapper_that_the_decoder_would_ignore_is_refused():
+    blinded = gym.wrappers.TransformObservation(gym.make(ID), np.zeros_like, None)
+    with pytest.raises(ValueError, match="TransformObservation would not change"):
+        shapegym.SkillActions(blinded)
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+@pytest.mark.parametrize(
+    ("wrapper", "arguments"),
+    [("NormalizeObservation", ()), ("RescaleAction", (-2, 2)), ("FrameStackObservation", (2,))],
+)
+def test_a_policy_refuses_wrappers_that_change_what_it_sees_or_does(wrapper, arguments):
+    env = gym.wrappers.RecordEpisodeStatistics(getattr(gym.wrappers, wrapper)(gym.make(ID), *arguments))
+    with pytest.raises(ValueError, match=f"which {wrapper} changes"):
+        shapegym.load_policy("location/direct").wrap(env)
+
+
+def test_a_policy_that_does_not_see_the_shape_is_not_shown_it():
+    policy = shapegym.load_policy("location/baseline")
+    env = policy.wrap(gym.wrappers.RecordEpisodeStatistics(shapegym.ShapeConditioning(gym.make(ID))))
+    assert policy.wrap(env) is env
+    np.testing.assert_array_equal(policy(env.reset(seed=0)[0]), policy(gym.make(ID).reset(seed=0)[0]))

@@ -1,6 +1,7 @@
 """The single, vector and SB3 views: their conventions, their agreement, and bad input."""
 
 import copy
+import multiprocessing
 import pickle
 
 import gymnasium as gym
@@ -231,3 +232,36 @@ def test_divergence_ends_only_its_own_episode_and_writes_no_log(speed, tmp_path,
         if step == 0:
             assert info["diverged"].tolist() == [False, True, False] and not info["is_success"].any()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("field", ["qpos", "qvel", "ctrl", "xfrc_applied"])
+def test_a_write_to_data_or_the_goal_is_an_error_and_changes_nothing(field):
+    env, control = gym.make("ShapeReach-v0").unwrapped, gym.make("ShapeReach-v0")
+    for each in (env, control):
+        each.reset(seed=0)
+    getattr(env.data, field)[1] += 1
+    with pytest.raises(ValueError, match="data was written to"):
+        env.step(REST)
+    with pytest.raises(ValueError, match="read-only"):
+        env.goal[0] = 1
+    mujoco.mj_forward(env.model, env.data)
+    np.testing.assert_array_equal(env.step(REST)[0], control.step(REST)[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_threaded_batch_answers_in_a_forked_child():
+    envs = gym.make_vec("ShapeReach-v0", 4, threads=2)
+    envs.reset(seed=0)
+    context, actions = multiprocessing.get_context("fork"), np.zeros((4, 28))
+    ours, theirs = context.Pipe()
+
+    def child():
+        with pytest.raises(RuntimeError, match="forked"):
+            envs.step(actions)
+        theirs.send(copy.deepcopy(envs).step(actions)[0])
+
+    process = context.Process(target=child, daemon=True)
+    process.start()
+    assert ours.poll(30)
+    np.testing.assert_array_equal(ours.recv(), envs.step(actions)[0])
+    process.join()

@@ -131,3 +131,24 @@ def test_the_heat_map_darkens_with_failure(shapes, tmp_path):
         Report("Task-v0", 0, "discrete", shapes, columns, None).save(tmp_path / "map.png")
         brightness.append(np.asarray(Image.open(tmp_path / "map.png").convert("L")).mean())
     assert brightness[1] < brightness[0]
+
+
+def test_bodies_beyond_the_captured_grid_are_not_counted_as_unnatural():
+    def within(*shapes):
+        flags, jerk = np.ones((len(shapes), 1), dtype=bool), np.full((len(shapes), 1), 50.0)
+        lines = str(Report("Task-v0", 0, "discrete", shapes, {"success": flags, "walking_jerk": jerk}, None))
+        return next(line for line in lines.splitlines() if line.startswith("bodies within"))
+
+    assert within(BodyShape(2.5, 1)).endswith("not measured")
+    assert within(BodyShape(2.5, 1), BodyShape()).endswith("1/1")
+
+
+def test_bodies_that_only_the_decoder_trained_on_are_not_held_out():
+    policy, unseen = shapegym.load_policy("reach/universal"), BodyShape(1.01, 1)
+    policy.contract["trained_shapes"] = [[0.5, 1.0]]
+    report = quick(policy, None, shapes=[*TWO, unseen], episodes=1)
+    assert report.trained_shapes == tuple(TWO) and report.decoder_shapes == (TWO[1],)
+    assert "decoder trained on 2 of these 3 bodies; the decoder alone saw 1" in str(report)
+    assert [body["trained_on"] for body in report.to_dict()["bodies"]] == [True, True, False]
+    bare = quick(lambda batch: np.zeros((len(batch), 24)), shapes=[TWO[0], unseen], episodes=1, skills="universal")
+    assert [body["trained_on"] for body in bare.to_dict()["bodies"]] == [True, None]

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -14,8 +15,9 @@ from avatar.training.soap import Soap
 from shapegym.body.shape import BodyShape
 from shapegym.cli import main
 from shapegym.envs.episodes import Episodes
+from shapegym.policies.skills import UNIVERSAL
 from shapegym.tasks.getup import GetUp
-from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint, read_record, save_checkpoint
+from shapegym.training.checkpoint import CHECKPOINT_FILE, claimed, load_checkpoint, read_record, save_checkpoint
 from shapegym.training.curriculum import Curriculum
 from shapegym.training.ppo import ShapePPO
 from shapegym.training.recipe import Recipe
@@ -154,3 +156,67 @@ def test_large_latents_cost_their_mean_square_at_a_rising_price():
     assert bonus.item() == pytest.approx(-0.36, abs=0.01) and torch.autograd.grad(bonus, bias)[0].max() < 0
     model.learn(recipe.samples)
     assert model.ent_coef > 0.7
+
+
+TINY = ["--envs", "8", "--hidden", "8", "--horizon", "2", "--threads", "1"]
+
+
+def train_reach(folder, samples, *arguments):
+    main(["train", "reach", "--out", str(folder), *TINY, "--samples", str(samples), *map(str, arguments)])
+
+
+def as_first_released(checkpoint):
+    record = {key: value for key, value in read_record(checkpoint).items() if key not in ("skills", "trained_shapes")}
+    save_file(
+        {key: value.clone() for key, value in load_file(checkpoint).items()},
+        checkpoint,
+        {"shapegym": json.dumps(record)},
+    )
+
+
+@pytest.mark.parametrize(
+    "command", ["train reach --shapes base --envs 2", "skills train", "tracker train", "tracker finetune walk"]
+)
+def test_a_folder_in_which_a_run_has_begun_is_refused(command, tmp_path):
+    with claimed(tmp_path, False), pytest.raises(SystemExit, match="Another run is training"):
+        main([*command.split(), "--out", str(tmp_path)])
+    with claimed(tmp_path, False):
+        assert not list(tmp_path.glob("[!.]*"))
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_every_stages_bodies_count_as_trained_on(released, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    train_reach(first, 16, "--shapes", "corners")
+    if released:
+        as_first_released(first / CHECKPOINT_FILE)
+    train_reach(second, 16, "--shapes", "base", "--start", first)
+    train_reach(first, 32, "--shapes", "base", "--resume")
+    train_reach(second, 32, "--shapes", "1.5,1", "0.75,1", "--resume")
+    for folder, count in ((first, 5), (second, 7)):
+        report = shapegym.evaluate(folder, shapes="corners", episodes=1, episode_seconds=1)
+        assert "trained on 4 of these 4 bodies" in str(report)
+        assert len(shapegym.load_policy(folder).contract["trained_shapes"]) == count
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_run_keeps_to_its_skills_wherever_the_two_are_moved(released, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "elsewhere/new"
+    shutil.copytree(UNIVERSAL, old / "skills")
+    train_reach(old / "runs/reach", 16, "--skills", old / "skills", "--shapes", "base")
+    shutil.move(old, new)
+    run = new / "runs/reach"
+    if released:
+        as_first_released(run / CHECKPOINT_FILE)
+    assert shapegym.load_policy(run).skills.folder == new / "skills"
+    stored = (run / "policy.onnx").read_bytes()
+    for other in ("baseline", "None"):
+        with pytest.raises(SystemExit, match="cannot resume with others"):
+            train_reach(run, 32, "--resume", "--skills", other)
+    assert (run / "policy.onnx").read_bytes() == stored
+    train_reach(run, 32, "--resume")
+    main(["export", str(run), str(tmp_path / "sent.onnx")])
+    shutil.rmtree(new / "skills")
+    with pytest.raises(FileNotFoundError, match="which are gone"):
+        shapegym.evaluate(run)
+    assert len(shapegym.evaluate(tmp_path / "sent.onnx", shapes="base", episodes=1, episode_seconds=1)) == 1

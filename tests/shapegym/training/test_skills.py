@@ -38,7 +38,8 @@ def test_a_run_resumes_where_it_stopped(run, tmp_path):
     shutil.copytree(run, tmp_path, dirs_exist_ok=True)
     with pytest.raises(SystemExit, match="already holds a run"):
         main(["skills", "train", "--out", str(tmp_path)])
-    main(["skills", "train", "--out", str(tmp_path), "--resume", "--student-samples", "3840"])
+    main(["skills", "train", "--out", str(tmp_path), "--resume", "--student-samples", "3840", "--shapes", "1.25,1"])
+    assert Skills(tmp_path).contract["trained_shapes"] == [[1.25, 1], [1, 1]]
     before, after = (read_record(folder / CHECKPOINT_FILE) for folder in (run, tmp_path))
     assert after["samples"] == {"tracker": 2560, "student": 3840}
     assert after["curve"][:-1] == before["curve"]
