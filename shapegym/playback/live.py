@@ -7,7 +7,7 @@ import numpy as np
 from shapegym.body.anatomy import CONTROL_HZ, TORSO
 from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
-from shapegym.envs.policy import Policy, load_policy
+from shapegym.envs.policy import Policy, shipped_policy
 from shapegym.evaluation.rollout import resolve_policy, start_episodes
 from shapegym.policies.skills import HOLD
 from shapegym.sim.state import State
@@ -52,8 +52,9 @@ class Live:
     def __init__(self, policy: Policy, shape: BodyShape, task: str | None = None, seed: int = 0) -> None:
         self._seed = seed
         self._own = self._driver = _Driver(policy, task, shape, seed)
-        self._rescuer = _Driver(load_policy("getup"), None, shape, seed)
-        self.goal = self._own.episodes.goal(0)  #: (3,) or None. Assign to it to move it.
+        self._rescuer = _Driver(shipped_policy("getup"), None, shape, seed)
+        self.goal = self._own.episodes.goal(0)  #: (3,) or None.
+        self._placed = False
         self.held = 0  #: Steps for which the goal condition has held.
         self._limp = self._pushing = 0
         self._force = np.zeros(3)
@@ -97,17 +98,19 @@ class Live:
 
         `bearing` is the way it is sent, in radians to the left of where the pelvis faces.
         """
-        turn, mass = self._yaw() + bearing, self.state.body.mass[0]
+        turn, mass = self.yaw() + bearing, self.state.body.mass[0]
         self._force = mass * speed * CONTROL_HZ / _PUSH_STEPS * np.array([cos(turn), sin(turn), 0.0])
         self._pushing = _PUSH_STEPS
 
     def restart(self, shape: BodyShape | None = None) -> None:
-        """Begin the task again where the character is, on `shape` if given, with a new goal."""
-        place, yaw = self.state.qpos[:, :2].copy(), self._yaw()
+        """Begin the task again where the character is, on `shape` if given. Only a placed goal stays."""
+        place, yaw = self.state.qpos[:, :2].copy(), self.yaw()
         self._own.episodes.reset(shapes=[shape or self.shape])
         self._own.sim.carry(_ROW, place, np.array([yaw]))
         self._driver, self._limp, self._pushing = self._own, 0, 0
-        self.new_goal()
+        self.held = 0
+        if not self._placed:
+            self.new_goal()
 
     def reshape(self, shape: BodyShape) -> None:
         """Restart on another body. The goal stays, at the same share of the shoulders' height."""
@@ -116,9 +119,13 @@ class Live:
         if goal is not None:
             self.goal = goal * [1, 1, self.state.body.shoulder_height[0] / before]
 
+    def place_goal(self, goal: np.ndarray) -> None:
+        """Move the goal to (3,), where it stays through restarts."""
+        self.goal, self.held, self._placed = goal, 0, True
+
     def new_goal(self) -> None:
         """Draw a goal as the task does, around where the character is."""
-        episodes = self._own.episodes
+        episodes, self._placed = self._own.episodes, False
         goal = episodes.task.start(self.state.body, Random(episodes.generators)).goal
         self.goal, self.held = None if goal is None else goal[0] + [*self.state.qpos[0, :2], 0], 0
 
@@ -126,6 +133,7 @@ class Live:
         """Let another policy carry on. For another task, that task starts."""
         before, self._own = self.task_id, _Driver(policy, task, self.shape, self._seed)
         if self.task_id != before:
+            self._placed = False
             self.restart()
         elif not self.recovering:
             self._hand_to(self._own)
@@ -141,6 +149,7 @@ class Live:
         driver.take_over(self._driver)
         self._driver, self.held = driver, 0
 
-    def _yaw(self) -> float:
+    def yaw(self) -> float:
+        """Where the pelvis faces, in radians to the left of +X."""
         left = self.state.link_rotation[0, 0, :, 1]  # unlike forward, this stays level when lying on the back or front
         return atan2(-left[0], left[1])

@@ -13,14 +13,14 @@ from avatar.viewer.stage import LOOPBACK, PORT, Stage, setting
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.avatars import sample_avatars
 from shapegym.body.shape import ARM_SCALES, LEG_SCALES, BodyShape
-from shapegym.envs.policy import SHIPPED, Policy, load_policy, shipped_policies
-from shapegym.envs.registry import resolve_id
+from shapegym.envs.policy import SHIPPED, Policy, shipped_policies, shipped_policy
+from shapegym.envs.registry import resolve_id, task_of
+from shapegym.playback.goal import GoalControls
 from shapegym.playback.live import Live
 from shapegym.playback.looks import Look, skinned, solids
-from shapegym.tasks import location, reach
+from shapegym.tasks.track import Track
 
 _PUSHES = {"Ahead": 0.0, "Back": pi, "Left": pi / 2, "Right": -pi / 2}
-_GOAL, _REACHED = (235, 150, 20), (30, 170, 70)
 _DONE = 2 * CONTROL_HZ  # steps at the goal before "Keep going" sets another
 
 
@@ -30,15 +30,16 @@ class Playground:
     def __init__(self, stage: Stage, live: Live, policy: Policy, character: Character | None = None) -> None:
         self._stage, self._live, self._character = stage, live, character
         self._first = self._wanted = live.shape
-        self._dragging, self._goal_shown = False, np.empty(0)
         self._menu: dict[str, dict[str, Policy | str]] = {}  # by task id, then by name
         for task, _, name in (each.partition("/") for each in shipped_policies()):
+            if task_of(task) is Track:  # it has no goal, and ends with its clip
+                continue
             if resolve_id(task) not in self._menu:  # the best comes first
-                self._menu[resolve_id(task)] = {load_policy(task).path.stem: task}
+                self._menu[resolve_id(task)] = {shipped_policy(task).path.stem: task}
             self._menu[resolve_id(task)].setdefault(name, f"{task}/{name}")
         name = policy.path.stem if policy.path.parent.parent == SHIPPED else str(policy.path)
         self._menu.setdefault(live.task_id, {})[name] = policy
-        gui, scene, camera = stage.gui, stage.scene, stage.server.initial_camera
+        gui, camera = stage.gui, stage.server.initial_camera
         camera.position, camera.look_at, camera.fov = (4.8, 3.3, 2.6), (0, 0, 0.85), np.radians(48)
         self._task = gui.add_dropdown("Task", list(self._menu), initial_value=live.task_id)
         self._policy = gui.add_dropdown("Policy", list(self._menu[live.task_id]), initial_value=name)
@@ -55,24 +56,16 @@ class Playground:
             )
             self._solids = gui.add_checkbox("Solids", False, hint="Show what the physics collides, not the skin")
             stage.on(gui.add_button_group("Choose", ("A person", "Reset")).on_click, self._choose_body)
-        self._goal_folder = gui.add_folder("Goal")
-        with self._goal_folder:
-            self._place = gui.add_vector3("Position (m)", (0.0, 0.0, 0.0), step=0.05)
-            stage.on(gui.add_button("New goal").on_click, lambda _: live.new_goal())
+        self._goal = GoalControls(stage, live, lambda: setattr(self._going, "value", False))
         with gui.add_folder("Push"):
             speed = gui.add_slider("Speed (m/s)", 0.25, 6.0, 0.25, 2.5, hint="What the push gives the whole body")
             buttons = gui.add_button_group("Direction", tuple(_PUSHES))
             stage.on(buttons.on_click, lambda event: live.push(_PUSHES[event.target.value], setting(speed)))
-        self._handle = scene.add_transform_controls("/world/goal", 0.55, disable_rotations=True, depth_test=False)
-        self._ball = scene.add_icosphere("/world/goal/ball", reach.RADIUS, _GOAL, opacity=0.6)
-        self._disc = scene.add_cylinder("/world/goal/disc", location.RADIUS, 0.01, _GOAL, opacity=0.6)
         stage.on(self._task.on_update, self._choose_task)
         stage.on(self._policy.on_update, self._choose_policy)
         stage.on(self._legs.on_update, self._scale_body)
         stage.on(self._arms.on_update, self._scale_body)
         stage.on(self._solids.on_update, lambda _: self._order(self._wanted))
-        stage.on(self._place.on_update, lambda _: self._move_goal(self._place.value))
-        stage.on(self._handle.on_update, self._drag_goal)
         self._dress(skinned(live.shape, character))
 
     def advance(self) -> None:
@@ -80,27 +73,17 @@ class Playground:
         live = self._live
         if self._running.value:
             live.step()
-        if self._going.value and live.held >= _DONE:
+        if self._running.value and self._going.value and live.held >= _DONE:
             live.restart() if live.goal is None else live.new_goal()
         self._figure.pose(*self._look.bones(live.state))
         reached = live.held > 0 and not live.recovering
-        self._handle.visible = self._goal_folder.visible = live.goal is not None
-        if live.goal is not None:
-            self._ball.color = self._disc.color = _REACHED if reached else _GOAL
-            if live.goal is not self._goal_shown:
-                self._show_goal(live.goal)
-        if not self._dragging:
+        whereabouts = self._goal.update(reached)
+        if not self._goal.dragging:
             pelvis = live.state.qpos[0, :3]
             self._stage.follow(pelvis if live.goal is None else pelvis + ((live.goal - pelvis) / 2).clip(-1.0, 1.0))
-        doing = "Getting up" if live.recovering else "At the goal" if reached else "On its way"
-        self._stage.report(f"{doing}: {live.shape}, {live.state.body.mass[0]:.0f} kg")
-
-    def _show_goal(self, goal: np.ndarray) -> None:
-        self._goal_shown, self._place.value = goal, goal.round(2)
-        self._ball.visible = aloft = bool(goal[2] > 0)
-        self._disc.visible, self._handle.active_axes = not aloft, (True, True, aloft)
-        if not self._dragging:
-            self._handle.position = goal
+        moving = "Getting up" if live.recovering else "At the goal" if reached else "On its way"
+        doing = moving if self._running.value else "Paused"
+        self._stage.report(f"{doing}: {live.shape}, {live.state.body.mass[0]:.0f} kg. {whereabouts}")
 
     def _choose_task(self, _: Any) -> None:
         self._policy.options = tuple(self._menu[self._task.value])
@@ -108,7 +91,7 @@ class Playground:
 
     def _choose_policy(self, _: Any) -> None:
         policy = self._menu[self._task.value][self._policy.value]
-        self._live.switch(load_policy(policy) if isinstance(policy, str) else policy, self._task.value)
+        self._live.switch(shipped_policy(policy) if isinstance(policy, str) else policy, self._task.value)
 
     def _scale_body(self, _: Any) -> None:
         self._order(BodyShape(setting(self._legs), setting(self._arms)))
@@ -127,16 +110,6 @@ class Playground:
         if look.shape != self._live.shape:
             self._live.reshape(look.shape)
         self._look, self._figure = look, Figure(self._stage.scene, "/world/body", look.skin)
-
-    def _drag_goal(self, event: Any) -> None:
-        self._dragging = event.phase != "end"
-        self._move_goal(self._handle.position)
-
-    def _move_goal(self, position: Any) -> None:
-        if self._live.goal is not None:
-            x, y, z = np.clip(position, -100.0, 100.0)
-            self._live.goal = np.array([x, y, max(z, 0.05) if self._live.goal[2] > 0 else 0.0])
-            self._going.value = False
 
 
 def serve(

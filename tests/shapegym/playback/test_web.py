@@ -46,7 +46,7 @@ def test_pushed_over_it_gets_up_and_goes_on_to_its_goal():
 
 def test_reach_walks_to_a_distant_goal_which_outlasts_a_change_of_body():
     live = Live(load_policy("reach"), BodyShape())
-    live.goal = np.array([4.0, 0.0, 1.0])
+    live.place_goal(np.array([4.0, 0.0, 1.0]))
     live.reshape(BodyShape(1.25, 1.0))
     assert live.goal[0] == 4.0 and live.goal[2] > 1.1
     assert run_until(live, lambda: not live.recovering and live.held >= 30)
@@ -76,8 +76,8 @@ def test_the_controls_change_the_scene(open_viewer, page):
     assert np.mean(red > blue + 15) > 0.005
 
     viewer.click("Keep going", "checkbox")
-    for axis, value in enumerate((0.8, -0.6, 1.5)):
-        viewer.paste("Position (m)", value, axis)
+    for label, value in (("X (m)", 0.8), ("Y (m)", -0.6), ("Height (m)", 1.5)):
+        viewer.type(label, value)
     viewer.until("bone(23).distanceTo({x: 0.8, y: -0.6, z: 1.5}) < 0.2")  # the right hand
     viewer.says("At the goal")
     viewer.click("Run", "checkbox")
@@ -87,7 +87,7 @@ def test_the_controls_change_the_scene(open_viewer, page):
     page.mouse.down()
     page.mouse.move(x, y + 25)
     page.mouse.up()
-    expect(viewer.box("Position (m)", 2)).to_have_value(re.compile(r"^1\.[0-4]"), timeout=60_000)  # dragged down
+    expect(viewer.box("Height (m)")).to_have_value(re.compile(r"^1\.[0-4]"), timeout=60_000)  # dragged down
     viewer.click("Run", "checkbox")
 
     viewer.type("Speed (m/s)", 2.75)  # much faster, and it turns right over without landing
@@ -96,3 +96,41 @@ def test_the_controls_change_the_scene(open_viewer, page):
     viewer.until("bone(0).z > 1.0")
     viewer.click("Solids", "checkbox")
     viewer.until("body.skeleton.bones.length === 15")
+
+
+def test_a_placed_goal_outlasts_a_restart_but_not_a_change_of_task():
+    live = Live(load_policy("reach/direct"), BodyShape())
+    drawn = live.goal
+    live.restart()
+    assert live.goal[0] != drawn[0]
+    live.place_goal(np.array([0.3, -0.5, 0.9]))
+    live.restart()
+    assert live.goal.tolist() == [0.3, -0.5, 0.9]
+    live.switch(load_policy("location/direct"))
+    assert live.goal[2] == 0 and np.linalg.norm(live.goal) > 1.9
+
+
+def test_a_typed_goal_is_taken_as_typed_and_the_page_says_where_it_is(open_viewer, page, tmp_path):
+    (tmp_path / "getup").mkdir()  # a folder of the user's does not hide the shipped policies that the page offers
+    viewer = open_viewer("shapegym", "play", "reach/direct", "--web")
+    viewer.says("The goal is")
+    viewer.click("Run", "checkbox")
+    viewer.says("Paused")
+    typed = {"X (m)": "0.25", "Y (m)": "-0.5", "Height (m)": "0.9"}
+    for label, text in typed.items():
+        viewer.type(label, text)
+    there = "node('goal').position.distanceTo({x: 0.25, y: -0.5, z: 0.9}) < 1e-6"
+    viewer.until(there)
+    viewer.click("Restart")
+    viewer.type("Height (m)", "-1")
+    viewer.says("Height must be a number from 0.05 to 10")
+    viewer.until(there)
+    viewer.type("Height (m)", "0.9")
+    assert {label: viewer.box(label).input_value() for label in typed} == typed
+
+    viewer.type("X (m)", "-40")
+    page.get_by_role("status").filter(has_text=re.compile(r"^Paused.* (39|40|41)\.\d m away, [a-z ]+\.$")).wait_for()
+    viewer.until("node('pointer').visible && Math.abs(node('pointer').quaternion.z) > 0.99")  # half a turn
+    viewer.type("X (m)", "-400")
+    viewer.says("X must be a number from -100 to 100")
+    assert viewer.box("X (m)").input_value() == "-400"
