@@ -10,6 +10,7 @@ from shapegym.cli.play import Play, play
 from shapegym.sim.opengl import has_screen
 
 _BODIES = ("0.5,0.75", "0.75,1.5", "1,1", "1.5,0.5", "2,1.25")
+_MOTIONS = ("dance", "kick")
 _VIDEO = Path("shapegym-demo.mp4")
 
 
@@ -17,8 +18,8 @@ _VIDEO = Path("shapegym-demo.mp4")
 class Demo:
     """Watch one trained policy drive five very different bodies."""
 
-    policy: tyro.conf.Positional[str] = "reach"
-    """reach, location, getup, or any other policy."""
+    policy: tyro.conf.Positional[str] = "track"
+    """track, which performs a dance and a kick; or reach, location, getup, or any other policy."""
     output: Path | None = None
     """A video to write instead of opening a window. Without a screen it is shapegym-demo.mp4."""
     seed: int = 0
@@ -28,4 +29,5 @@ def main(args: Sequence[str], prog: str) -> None:
     command = tyro.cli(Demo, args=args, prog=prog)
     output = command.output or (None if has_screen() else _VIDEO)
     print(f"Rendering {output}" if output else "Drag to orbit, scroll to zoom, Escape to quit")
-    play(Play(command.policy, output, shapes=_BODIES, seed=command.seed))
+    motions = _MOTIONS if command.policy == "track" else ()
+    play(Play(command.policy, output, shapes=_BODIES, motions=motions, seed=command.seed))

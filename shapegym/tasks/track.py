@@ -72,15 +72,15 @@ class Track(Task):
     )
     reward_weights = MappingProxyType(
         {
-            "alive": 0.2,
+            "alive": 0.05,
             "pose": 0.16,
             "angles": 0.08,
             "place": 0.14,
-            "vicinity": 0.1,
+            "vicinity": 0.25,
             "orientation": 0.05,
             "link_velocity": 0.12,
-            "com_velocity": 0.08,
-            "grip": 0.03,
+            "com_velocity": 0.1,
+            "grip": 0.06,
             "smoothness": 0.04,
         }
     )
@@ -157,17 +157,16 @@ class Track(Task):
         then, now = (self.table(memory["run"], memory["frame"] - back) for back in (1, 0))
         size = memory["stature"] / BASE_STATURE
         offsets, velocity = state.link_position - now["links"], memory["link_velocity"]
-        drift = state.com - now["com"]
         target_change = state.target - state.previous_target - now["qvel"][:, 6:] / CONTROL_HZ
         return {
             "alive": np.ones(len(size)),
             "pose": _closeness(offsets - offsets[:, :1], 0.025 * size),
             "angles": _closeness(state.angles - now["qpos"][:, 7:], 0.15),
             "place": _closeness(offsets, 0.04 * size),
-            "vicinity": _closeness(drift, 0.13 * size),
+            "vicinity": np.exp(-state.norm(offsets).mean(axis=1) / (0.2 * memory["stature"])),
             "orientation": _closeness(state.link_rotation[:, 0] - now["rotation"], 0.12),
             "link_velocity": _closeness(velocity - CONTROL_HZ * (now["links"] - then["links"]), 0.2 * np.sqrt(size)),
-            "com_velocity": _closeness(state.com_velocity - CONTROL_HZ * (now["com"] - then["com"]), 0.15),
+            "com_velocity": _closeness(state.com_velocity - CONTROL_HZ * (now["com"] - then["com"]), 0.2),
             "grip": _closeness(velocity[:, FEET, :2] * (state.touching[:, FEET, None] > 1), 0.15),
             "smoothness": _closeness(target_change, 0.2),
         }

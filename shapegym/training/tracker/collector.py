@@ -76,7 +76,7 @@ class Collector:
             finals.append(torch.from_numpy(observation[step.truncated]))
             self.tally.update(steps=len(ended), reward=step.reward.sum(), failed=int(step.terminated.sum()))
             if len(rows := np.flatnonzero(ended)):
-                shapes = [episodes.shape(row) for row in rows]
+                shapes = [episodes.shape(row) for row in rows.tolist()]
                 self.outcomes += self.task.outcomes(episodes.sim.memory, rows, shapes, step.terminated[rows])
                 observation[rows] = episodes.reset(rows)
             self.observation = torch.from_numpy(observation)

@@ -32,6 +32,7 @@ class Batch(NamedTuple):
     advantage: Tensor
     value: Tensor
     imitation: Tensor  # the weight of imitating `label`; 0 in the rows that PPO learns from
+    between: Tensor  # the mean of the actor's corrections on the steps before and after
 
     def take(self, rows: Tensor) -> "Batch":
         return Batch(*(each.index_select(0, rows) for each in self))
@@ -80,7 +81,11 @@ class Learner(nn.Module):
             advantages[step] += carried[step] * advantages[step + 1]
         taken, density = rollout.mean + deviation * rollout.noise, -rollout.noise.square().sum(dim=2) / 2
         gains = ((advantages - advantages.mean()) / advantages.std()).clamp(-6, 6)
-        columns = rollout.features, taken, density, gains, advantages + values, torch.zeros_like(values)
+        mean, joined = rollout.mean, ~rollout.ended[:-1, :, None]
+        before = torch.cat([mean[:1], torch.where(joined, mean[:-1], mean[1:])])
+        after = torch.cat([torch.where(joined, mean[1:], mean[:-1]), mean[-1:]])
+        returns, between = advantages + values, (before + after) / 2
+        columns = rollout.features, taken, density, gains, returns, torch.zeros_like(values), between
         return Batch(*(each.flatten(0, 1) for each in columns))
 
     def _log_ratio(self, batch: Batch, correction: Tensor) -> Tensor:
@@ -92,7 +97,9 @@ class Learner(nn.Module):
         ratio = self._log_ratio(batch, correction).clamp(max=5).exp()
         gain = torch.minimum(ratio * batch.advantage, ratio.clamp(1 - _CLIP, 1 + _CLIP) * batch.advantage)
         miss = nn.functional.smooth_l1_loss(correction, batch.label, reduction="none", beta=0.3).sum(dim=1)
-        actor = torch.where(batch.imitation > 0, batch.imitation * miss, -gain)
+        # Under wide noise no reward can tell that high gains will chatter once the noise is gone.
+        chatter = (correction - batch.between).square().sum(dim=1)
+        actor = torch.where(batch.imitation > 0, batch.imitation * miss, self.recipe.smoothness * chatter - gain)
         return (actor + (self._value(batch.features) - batch.value).square()).sum()
 
     def improve(

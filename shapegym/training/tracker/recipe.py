@@ -35,8 +35,10 @@ class TrackerRecipe:
     kl: float = 0.04
     """The size of an update, which the learning rate follows. It shrinks over the second half of the run."""
     noise: tuple[float, float] = (0.6, 0.3)
-    """Exploration at the start and the end, as a share of each hinge's torque limit. More is sturdier, less is exact."""
+    """Exploration at the start and at the end, as a share of each hinge's torque limit."""
 
+    smoothness: float = 0.08
+    """The weight of a loss on how the actor's corrections change from step to step."""
     averaging: float = 0.03
     """The share of each update's weights that goes into their running mean, which is what is exported."""
 
