@@ -6,6 +6,8 @@ from pathlib import Path
 
 import tyro
 
+from avatar.files import OutputGuard
+from avatar.motion.samples import sample_motions
 from shapegym.cli.play import Play, play
 from shapegym.sim.opengl import has_screen
 
@@ -29,5 +31,6 @@ def main(args: Sequence[str], prog: str) -> None:
     command = tyro.cli(Demo, args=args, prog=prog)
     output = command.output or (None if has_screen() else _VIDEO)
     print(f"Rendering {output}" if output else "Drag to orbit, scroll to zoom, Escape to quit")
-    motions = _MOTIONS if command.policy == "track" else ()
-    play(Play(command.policy, output, shapes=_BODIES, motions=motions, seed=command.seed))
+    motions = tuple(str(sample_motions()[name]) for name in _MOTIONS) if command.policy == "track" else ()
+    with OutputGuard(output or _VIDEO, f"{prog} {command.policy} {command.seed}", named=output is not _VIDEO):
+        play(Play(command.policy, output, shapes=_BODIES, motions=motions, seed=command.seed))

@@ -9,11 +9,11 @@ import numpy as np
 from avatar.motion import Motion
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.shape import BodyShape
-from shapegym.envs.policy import SHIPPED, Policy, load_policy
+from shapegym.envs.policy import SHIPPED, Policy
 from shapegym.envs.registry import id_of
-from shapegym.evaluation.rollout import Actor, Recorder, finish_episodes, start_episodes
+from shapegym.evaluation.rollout import Actor, Recorder, finish_episodes, resolve_policy, start_episodes
 from shapegym.motions.clips import Clip
-from shapegym.policies.skills import HOLD, Skills
+from shapegym.policies.skills import HOLD, UNIVERSAL, Skills
 from shapegym.sim.cpu import Rows
 from shapegym.tasks.track import Piece, Track
 
@@ -34,7 +34,7 @@ class Imitation:
 def imitate(
     motion: Motion,
     shape: BodyShape | None = None,
-    skills: str | os.PathLike[str] | Skills | None = "universal",
+    skills: str | os.PathLike[str] | Skills | None = UNIVERSAL,
     *,
     tracker: str | os.PathLike[str] | Policy = TRACKER,
 ) -> Imitation:
@@ -48,9 +48,8 @@ def imitate(
         raise ValueError(f"motion must be a Motion, such as avatar.read_motion gives, not {motion!r}")
     if skills is not None and tracker is not TRACKER:
         raise ValueError("A tracker acts without skills: give skills=None with it")
-    direct = tracker if isinstance(tracker, Policy) or skills is not None else load_policy(tracker)
-    follower = Skills.of(skills) if skills is not None else direct
-    return follow([(shape or BodyShape(), Clip.of(motion))], follower)[0]  # type: ignore[arg-type]
+    follower = resolve_policy(tracker, id_of(Track))[0] if skills is None else Skills.of(skills)
+    return follow([(shape or BodyShape(), Clip.of(motion))], follower)[0]
 
 
 def follow(cases: Sequence[tuple[BodyShape, Clip]], follower: Actor | Skills) -> list[Imitation]:
@@ -58,7 +57,7 @@ def follow(cases: Sequence[tuple[BodyShape, Clip]], follower: Actor | Skills) ->
     decisions: list[np.ndarray] = []
 
     def encode(observation: np.ndarray) -> np.ndarray:
-        assert isinstance(follower, Skills)
+        assert isinstance(follower, Skills) and isinstance(task, Track)
         rows = batch.running_rows()
         state = batch.sim.state(rows)
         decisions.append(np.zeros((batch.count, follower.latent_size), np.float32))

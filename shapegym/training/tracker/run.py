@@ -16,11 +16,11 @@ from tqdm import tqdm
 from avatar.cores import usable_cores
 from avatar.motion import library
 from shapegym.body.anatomy import CONTROL_HZ
-from shapegym.envs.contract import policy_contract
+from shapegym.envs.contract import policy_contract, shapes_of_stages
 from shapegym.envs.policy import POLICY_FILE
 from shapegym.envs.registry import id_of
 from shapegym.motions.clips import Clip, resolve_clips
-from shapegym.policies.skills import SHIPPED_SKILLS, Skills
+from shapegym.policies.skills import UNIVERSAL, Skills
 from shapegym.tasks.track import Track
 from shapegym.training.checkpoint import CHECKPOINT_FILE, WEIGHTS_FILE, load_checkpoint, save_checkpoint
 from shapegym.training.export import write_network
@@ -54,7 +54,7 @@ class TrackerRun:
         self.syllabus = Syllabus(_training_clips(recipe.motions))
         self.learner, self.riser, self._teacher = Learner(recipe), Riser(), Teacher()
         self.rehearsal: Batch | None = None  # states on which the actor is held to its labels
-        inherited = Skills(SHIPPED_SKILLS / "universal").contract["trained_shapes"]
+        inherited = Skills(UNIVERSAL).contract["trained_shapes"]
         self.record: dict[str, Any] = {"samples": 0, "rising_samples": 0, "seconds": 0.0, "curve": []}
         self.record |= {"trained_shapes": inherited, "trained_clips": []}
         self._networks = {"learner": self.learner, "riser": self.riser}
@@ -147,8 +147,7 @@ class TrackerRun:
 
     def save(self, folder: Path) -> None:
         record = self.record
-        own = [shape.to_json() for shape in self.shapes]
-        record["trained_shapes"] += [shape for shape in own if shape not in record["trained_shapes"]]
+        record["trained_shapes"] = shapes_of_stages(record["trained_shapes"], [each.to_json() for each in self.shapes])
         record["trained_clips"] = sorted({*record["trained_clips"], *(clip.label for clip in self.syllabus.clips)})
         record |= {"recipe": asdict(self.recipe), "failure": self.syllabus.failure.round(2).tolist()}
         # The policy first: one that gives NaN is refused, and the checkpoint before it then stays.

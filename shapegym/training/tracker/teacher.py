@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from shapegym.body.anatomy import SATURATION
-from shapegym.policies.skills import SHIPPED_SKILLS, follower_blocks
+from shapegym.policies.skills import UNIVERSAL, follower_blocks
 from shapegym.training.checkpoint import WEIGHTS_FILE, load_checkpoint
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.tracker import TrackerLearner
@@ -16,7 +16,7 @@ from shapegym.training.tracker.networks import Actor
 class Teacher:
     def __init__(self) -> None:
         learner = TrackerLearner(SkillRecipe(), torch.device("cpu"))
-        load_checkpoint(SHIPPED_SKILLS / "universal" / WEIGHTS_FILE, {"tracker": learner})
+        load_checkpoint(UNIVERSAL / WEIGHTS_FILE, {"tracker": learner})
         self._tracker = learner.agent
 
     @torch.no_grad()

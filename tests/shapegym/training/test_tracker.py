@@ -74,7 +74,7 @@ def test_a_run_learns_resumes_and_is_a_policy(tmp_path, capsys):
             "train",
             *SMALL.split(),
             *out,
-            *"--samples 30000 --distilled-samples 30000".split(),
+            *["--samples", "30000", "--distilled-samples", "30000"],
             "--rising-samples",
             "1",
         ]
