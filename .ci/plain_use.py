@@ -9,7 +9,7 @@ import numpy as np
 import trimesh
 
 import avatar
-from avatar.fitting.cloud_files import READERS
+from avatar.fitting.inputs.cloud_files import READERS
 
 
 def fit_each_format() -> None:

@@ -3,22 +3,22 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from avatar.extras import require_extra
 from avatar.motion import Motion, read_motion, write_motion
 from avatar.skeleton import JOINT_NAMES
+from avatar.support.extras import require_extra
 
 if TYPE_CHECKING:
     from avatar.fitting.collision import scene_collision, self_intersection
-    from avatar.fitting.finetune import finetune
     from avatar.fitting.fit import fit
+    from avatar.fitting.inputs.scans import read_scan
+    from avatar.fitting.personal.finetune import finetune
     from avatar.fitting.result import Fit, load_fit
-    from avatar.fitting.scans import read_scan
-    from avatar.fitting.track import Track, track
+    from avatar.fitting.tracking.track import Track, track
     from avatar.gltf.character import read_character
     from avatar.gltf.writer import write_animation
     from avatar.networks.model import load_torch
     from avatar.runtime.model import Avatar, load
-    from avatar.training.smpl_conversion import from_smpl, to_smpl
+    from avatar.training.bodies.smpl_conversion import from_smpl, to_smpl
 
 #: Names that are imported on first use, because onnxruntime, trimesh and torch are slow to import.
 _LAZY = {
@@ -26,18 +26,18 @@ _LAZY = {
     "load": "runtime.model",
     "read_character": "gltf.character",
     "write_animation": "gltf.writer",
-    "finetune": "fitting.finetune",
+    "finetune": "fitting.personal.finetune",
     "fit": "fitting.fit",
-    "track": "fitting.track",
-    "Track": "fitting.track",
+    "track": "fitting.tracking.track",
+    "Track": "fitting.tracking.track",
     "Fit": "fitting.result",
     "load_fit": "fitting.result",
-    "read_scan": "fitting.scans",
+    "read_scan": "fitting.inputs.scans",
     "scene_collision": "fitting.collision",
     "self_intersection": "fitting.collision",
     "load_torch": "networks.model",
-    "from_smpl": "training.smpl_conversion",
-    "to_smpl": "training.smpl_conversion",
+    "from_smpl": "training.bodies.smpl_conversion",
+    "to_smpl": "training.bodies.smpl_conversion",
 }
 
 __all__ = [

@@ -22,7 +22,7 @@ import tyro
 import avatar
 from avatar.runtime.meshing import mesh_body
 from avatar.skeleton import MIRROR, PARENTS, axis_angle_to_matrix, unit
-from avatar.training.bodies import Bodies
+from avatar.training.bodies.meshes import Bodies
 from avatar.training.dataset import Source, load_test_set, withheld_set
 
 Part = Literal["speed", "calls", "memory", "priors", "invariants", "parity"]

@@ -21,7 +21,7 @@ from shapegym.body.motion import body_pose
 from shapegym.body.shape import resolve_shapes
 from shapegym.body.skin import body_skin
 from shapegym.playback.take import record
-from shapegym.sim.display import Display
+from shapegym.render.display import Display
 
 Part = Literal["match", "speed", "memory"]
 

@@ -17,7 +17,7 @@ import tyro
 from mujoco.batch import Batch
 
 import shapegym
-from avatar.cores import usable_cores
+from avatar.support.cores import usable_cores
 from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE
 
 TASKS = {"getup": "ShapeGetUp-v0", "location": "ShapeLocation-v0", "reach": "ShapeReach-v0"}

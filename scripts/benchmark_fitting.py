@@ -21,8 +21,8 @@ from scipy.spatial.transform import Rotation
 import avatar
 from avatar.motion.library import clip_paths
 from avatar.skeleton import JOINT_NAMES, forward_kinematics, rotation_between, unit
-from avatar.training.anny_bodies import anny_bodies
-from avatar.training.bodies import Bodies
+from avatar.training.bodies.anny import anny_bodies
+from avatar.training.bodies.meshes import Bodies
 from avatar.training.dataset import TEST_BODIES
 from avatar.training.poses import split_clips
 

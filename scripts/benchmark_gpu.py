@@ -24,11 +24,11 @@ from mujoco import mjx
 
 import shapegym
 import shapegym.sb3
-from avatar.cores import usable_cores
 from avatar.networks.model import load_torch
+from avatar.support.cores import usable_cores
 from shapegym.body.anatomy import ACTION_SCALE, LINKS, STANDING_POSE, SUBSTEPS
 from shapegym.sim.cpu import Simulations
-from shapegym.sim.mjx_physics import NEWTON_STEPS, Physics
+from shapegym.sim.mjx.physics import NEWTON_STEPS, Physics
 from shapegym.training.ppo import ShapePPO
 from shapegym.training.recipe import Recipe
 
@@ -124,7 +124,7 @@ def environment(label, name, count, bare, **options):
 def on_device(sim, targets):
     """The arguments of `Physics.step`, already transferred."""
     sim.fetch()
-    arrays = sim.table, sim.motion, targets, np.zeros((len(targets), len(LINKS), 3)), np.ones(len(targets), bool)
+    arrays = sim.table, sim.coordinates, targets, np.zeros((len(targets), len(LINKS), 3)), np.ones(len(targets), bool)
     return jax.block_until_ready(jax.device_put(arrays, sim.physics.device))
 
 

@@ -14,14 +14,14 @@ import tyro
 from PIL import Image, ImageDraw
 
 import avatar
-from avatar.files import EXPORTED, atomic_path
 from avatar.skeleton import quaternion_to_matrix
+from avatar.support.files import EXPORTED, atomic_path
 from shapegym import BodyShape, load_policy
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.evaluation.rollout import start_episodes
 from shapegym.playback.take import Take, record
-from shapegym.sim.display import Display
-from shapegym.sim.scene import View
+from shapegym.render.display import Display
+from shapegym.render.scene import View
 
 PICTURE = Path(__file__).parents[1] / "docs/images/characters.webp"
 TITLES = {"getup": "GetUp", "location": "Location", "reach": "Reach"}

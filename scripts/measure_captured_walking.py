@@ -6,8 +6,8 @@ Run it after a change to the bodies or to retargeting. It needs the clips: `avat
 import json
 
 import avatar
-from avatar.files import write_text
 from avatar.motion.library import clip_paths
+from avatar.support.files import write_text
 from shapegym.body.retarget import Retargeter
 from shapegym.body.shape import ARM_SCALES, LEG_SCALES, BodyShape
 from shapegym.evaluation.captured import TABLE, walking_jerk

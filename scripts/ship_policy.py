@@ -8,7 +8,7 @@ import tyro
 from matplotlib.figure import Figure
 
 import shapegym
-from avatar.files import atomic_path, write_text
+from avatar.support.files import atomic_path, write_text
 from shapegym.envs.policy import SHIPPED
 from shapegym.evaluation.heat_map import draw_heat_map
 from shapegym.evaluation.report import MEASURES

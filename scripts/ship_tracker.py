@@ -9,7 +9,7 @@ import tyro
 from matplotlib.figure import Figure
 
 import shapegym
-from avatar.files import atomic_path, write_text
+from avatar.support.files import atomic_path, write_text
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.evaluation.heat_map import draw_heat_map
 from shapegym.evaluation.imitation import TRACKER

@@ -1,6 +1,6 @@
 """For stable-baselines3 users. Needs the `train` extra."""
 
-from avatar.extras import require_extra
+from avatar.support.extras import require_extra
 
 require_extra("train", "stable_baselines3", "onnx")
 

@@ -18,7 +18,7 @@ NODE_MODULES = Path(__file__).with_name("node_modules")
 def _own_cache_folder(tmp_path_factory):
     """Commands record their outputs, and keep references, in the user's cache folder."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("avatar.files.user_cache_path", lambda *_, **__: tmp_path_factory.getbasetemp() / "cache")
+        patch.setattr("avatar.support.files.user_cache_path", lambda *_, **__: tmp_path_factory.getbasetemp() / "cache")
         patch.setenv("SHAPEGYM_CACHE", str(tmp_path_factory.getbasetemp() / "references"))
         yield
 

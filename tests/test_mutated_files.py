@@ -10,9 +10,9 @@ import trimesh
 
 import avatar
 import shapegym
+from avatar.fitting.inputs.scans import read_scan
 from avatar.fitting.result import Fit, load_fit
-from avatar.fitting.scans import read_scan
-from avatar.training.smpl_file import read_smpl
+from avatar.training.bodies.smpl_file import read_smpl
 
 POINTS = np.random.default_rng(0).normal(size=(30, 3))
 
@@ -73,7 +73,7 @@ def test_policy_contracts(fuzz, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".pkl", ".npz"])
 def test_smpl_models(fuzz, tmp_path, suffix, monkeypatch):
-    monkeypatch.setattr("avatar.training.smpl_file._SMPLX_VERTICES", 1)
+    monkeypatch.setattr("avatar.training.bodies.smpl_file._SMPLX_VERTICES", 1)
     sizes = {"v_template": 3, "f": 3, "weights": 24, "posedirs": (3, 207), "shapedirs": (3, 1)}
     arrays = {key: np.zeros(size, np.int8)[None] for key, size in sizes.items()} | {"J_regressor": np.zeros((24, 1))}
     arrays["kintree_table"], path = np.array([avatar.skeleton.PARENTS, range(24)]), tmp_path / f"smpl{suffix}"

@@ -11,13 +11,14 @@ import pytest
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
-# A folder imports only from those before it. Other top-level modules count as "plumbing" or "public".
+# A folder imports only from those before it. Other top-level modules count as "public".
 LAYERS = {
-    "avatar": ["plumbing", "skeleton", "motion", "runtime", "gltf", "networks", "training", "fitting", "public"],
+    "avatar": ["support", "skeleton", "motion", "runtime", "gltf", "networks", "training", "fitting", "public"],
     "shapegym": [
-        "plumbing",
+        "files",
         "body",
         "sim",
+        "render",
         "motions",
         "tasks",
         "policies",
@@ -28,13 +29,12 @@ LAYERS = {
         "public",
     ],
 }
-PLUMBING = {"commands", "cores", "extras", "files"}
 
 
 def rank(module):
     package, _, rest = module.partition(".")
     folder = rest.partition(".")[0]
-    layer = folder if folder in LAYERS[package] else "plumbing" if folder in PLUMBING else "public"
+    layer = folder if folder in LAYERS[package] else "public"
     return list(LAYERS).index(package), LAYERS[package].index(layer)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from avatar.commands import dispatch
+from avatar.support.commands import dispatch
 
 COMMANDS = {
     "mesh": "write a body as OBJ, PLY, STL, GLB or PNG",

@@ -9,11 +9,11 @@ import tyro
 
 from avatar.cli.body import BodyOptions
 from avatar.cli.motions import parse_joint_map
-from avatar.files import OutputGuard, check_output
 from avatar.gltf.character import read_character
 from avatar.gltf.writer import write_animation
 from avatar.motion import read_motion
 from avatar.motion.samples import sample_motions
+from avatar.support.files import OutputGuard, check_output
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Annotated
 import tyro
 from tqdm import tqdm
 
-from avatar.extras import require_extra
-from avatar.files import check_output, write_text
 from avatar.runtime.model import load
+from avatar.support.extras import require_extra
+from avatar.support.files import check_output, write_text
 from avatar.training.dataset import Source, load_test_set, withheld_set
 from avatar.training.metrics import Method, avatar_method, draw_cases, score, summarise
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import tyro
 
-from avatar.extras import require_extra
-from avatar.files import OutputGuard, check_writable
+from avatar.support.extras import require_extra
+from avatar.support.files import OutputGuard, check_writable
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Export:
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(Export, args=args, prog=prog)
     require_extra("train", "torch", "safetensors", "onnx", "onnxscript")
-    from avatar.training.export import export, load_run
+    from avatar.training.export.folder import export, load_run
 
     model, histories = load_run(settings.run)
     folder = settings.output or settings.run / "exported"

@@ -9,13 +9,13 @@ import numpy as np
 import tyro
 
 from avatar.cli.scan import ScanOptions
-from avatar.files import OutputGuard, atomic_path
-from avatar.fitting.finetune import STEPS, finetune
 from avatar.fitting.overlay import overlay
+from avatar.fitting.personal.finetune import STEPS, finetune
 from avatar.fitting.result import load_fit
 from avatar.motion import read_motion
 from avatar.runtime.contract import PERSONAL_FIT
 from avatar.runtime.inputs import read_array
+from avatar.support.files import OutputGuard, atomic_path
 
 
 @dataclass(frozen=True)

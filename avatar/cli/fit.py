@@ -8,11 +8,11 @@ from typing import Annotated
 import tyro
 
 from avatar.cli.scan import ScanOptions, describe_frame
-from avatar.files import OutputGuard, atomic_path, check_output
 from avatar.fitting.fit import fit
+from avatar.fitting.inputs.scans import read_scan
 from avatar.fitting.overlay import overlay
 from avatar.fitting.result import load_fit
-from avatar.fitting.scans import read_scan
+from avatar.support.files import OutputGuard, atomic_path, check_output
 
 
 @dataclass(frozen=True)

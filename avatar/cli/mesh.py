@@ -9,12 +9,12 @@ import numpy as np
 import tyro
 
 from avatar.cli.body import BodyOptions
-from avatar.files import OutputGuard, atomic_path, check_output
 from avatar.motion import read_motion
 from avatar.runtime.inputs import read_array
 from avatar.runtime.meshing import write_mesh
 from avatar.runtime.picture import picture
 from avatar.skeleton import NUM_JOINTS
+from avatar.support.files import OutputGuard, atomic_path, check_output
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Annotated
 import numpy as np
 import tyro
 
-from avatar.files import OutputGuard, atomic_path, check_output
 from avatar.motion import Motion, library, read_motion, write_motion
 from avatar.motion.formats import motion_files
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES
+from avatar.support.files import OutputGuard, atomic_path, check_output
 
 
 def parse_joint_map(pairs: Sequence[str]) -> dict[str, str]:

@@ -10,12 +10,12 @@ import tyro
 
 from avatar.cli.motions import parse_joint_map
 from avatar.cli.scan import ScanOptions, describe_frame
-from avatar.files import OutputGuard, check_output
-from avatar.fitting.sequence import list_sequence
-from avatar.fitting.track import track
+from avatar.fitting.inputs.sequence import list_sequence
+from avatar.fitting.tracking.track import track
 from avatar.gltf.character import read_character
 from avatar.gltf.writer import write_animation
 from avatar.motion import write_motion
+from avatar.support.files import OutputGuard, check_output
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tyro
 
-from avatar.extras import require_extra
+from avatar.support.extras import require_extra
 from avatar.training.dataset import Source
 from avatar.training.run import Training, train
 

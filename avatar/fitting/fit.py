@@ -10,19 +10,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from avatar.fitting.cloud import find_view, make_cloud
-from avatar.fitting.clutter import FEWEST, PERSON, Candidate, candidates, distinct, length, off_pedestal
 from avatar.fitting.frames import carried, check_frame, find_floor, find_up, frame_transform, in_metres
-from avatar.fitting.palms import turn_palms
-from avatar.fitting.priors import pose_prior
-from avatar.fitting.proxy import PLACED
-from avatar.fitting.proxy_making import fixed_proxy, shaped_proxy
-from avatar.fitting.refine import ShapeMap, refine
+from avatar.fitting.inputs.cloud import find_view, make_cloud
+from avatar.fitting.inputs.clutter import FEWEST, PERSON, Candidate, candidates, distinct, length, off_pedestal
+from avatar.fitting.inputs.scans import Scan, ScanLike, read_scan
 from avatar.fitting.result import Fit, other_than_shipped
-from avatar.fitting.scans import Scan, ScanLike, read_scan
-from avatar.fitting.search import Searcher
-from avatar.fitting.solver import Problem
-from avatar.fitting.verdict import Verdict, judge
+from avatar.fitting.solver.palms import turn_palms
+from avatar.fitting.solver.priors import pose_prior
+from avatar.fitting.solver.problem import Problem
+from avatar.fitting.solver.proxy import PLACED
+from avatar.fitting.solver.proxy_making import fixed_proxy, shaped_proxy
+from avatar.fitting.solver.refine import ShapeMap, refine
+from avatar.fitting.solver.search import Searcher
+from avatar.fitting.solver.verdict import Verdict, judge
 from avatar.runtime.contract import SHAPE_SIZE
 from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, load
@@ -139,7 +139,7 @@ def find_person(
         if unit is None and candidate.unit == _CENTIMETRE and length(candidate.points) < _SMALL:
             rival = find_person(model, scan, shape, _INCH)
             if isinstance(rival, Found) and not rival.verdict.objection():
-                return min(found, rival, key=lambda each: each.verdict.strangeness)
+                return min(found, rival, key=lambda each: each.verdict.prior_energy)
         return found
     if misses:
         return max(misses, key=lambda miss: miss.verdict.inliers)
@@ -169,7 +169,7 @@ def _fit_candidate(
         start = mapping.state(hint[0] - centre, hint[1])[None]
     state = search.search(cloud, start, 64 if cloud.view is None else 96)
     problem = Problem(search.proxy, search.prior, cloud, _REFINED)
-    state = problem.settle(state, (0.01,) * 3)[0]
+    state = problem.icp_steps(state, (0.01,) * 3)[0]
     shape = mapping.shape(state[PLACED:]) if known is None else known
     (placement,), shape = refine(model, [problem], state[None, :PLACED], shape, 15)
     placement, shape = turn_palms(model, problem, placement, shape)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from avatar.fitting.proxy import ROOT
-from avatar.motion.placement import UP_AXES, up_axis
+from avatar.fitting.solver.proxy import ROOT
+from avatar.motion.inference.placement import UP_AXES, up_axis
 from avatar.skeleton import JOINT_INDEX, axis_angle_to_matrix, both, rotation_between, unit
 
 _AXES = np.vstack([np.eye(3), -np.eye(3)])

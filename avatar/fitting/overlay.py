@@ -4,9 +4,9 @@ import numpy as np
 import trimesh
 from PIL import Image, ImageDraw
 
+from avatar.fitting.inputs.scans import ScanLike, read_scan
 from avatar.fitting.result import Fit
-from avatar.fitting.scans import ScanLike, read_scan
-from avatar.fitting.verdict import ON_BODY
+from avatar.fitting.solver.verdict import ON_BODY
 from avatar.runtime.model import Avatar
 from avatar.runtime.picture import picture
 from avatar.skeleton import axis_angle_to_matrix

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avatar.files import EXPORTED, checksum, write_text
 from avatar.runtime.contract import PERSONAL_FIT, SHAPE_SIZE
 from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, field_file, load
 from avatar.skeleton import NUM_JOINTS
+from avatar.support.files import EXPORTED, checksum, write_text
 
 FORMAT_VERSION = 1
 _KIND = "avatar/fit"

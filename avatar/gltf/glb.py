@@ -13,7 +13,7 @@ from typing import Any
 import meshopt
 import numpy as np
 
-from avatar.files import atomic_path, reading
+from avatar.support.files import atomic_path, reading
 
 VERTEX_DATA, INDEX_DATA = 34962, 34963
 #: Sparse, compressed and repeated data can describe far more than the file's own size.

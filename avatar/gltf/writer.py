@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from avatar.files import check_output
 from avatar.gltf.character import Character
 from avatar.gltf.glb import INDEX_DATA, VERTEX_DATA, Glb
 from avatar.motion import Motion
@@ -22,6 +21,7 @@ from avatar.skeleton import (
     matrix_to_quaternion,
     rotate,
 )
+from avatar.support.files import check_output
 
 #: A node, the property that changes, and its value in each frame or in all. Rotations are wxyz.
 Track = tuple[int, str, np.ndarray]

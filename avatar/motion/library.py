@@ -13,7 +13,7 @@ from urllib.request import urlopen
 from platformdirs import user_cache_path
 from tqdm import tqdm
 
-from avatar.files import atomic_path, write_text
+from avatar.support.files import atomic_path, write_text
 
 CREDITS = """\
 CMU Graphics Lab Motion Capture Database (files named by number): mocap.cs.cmu.edu, created with funding from NSF

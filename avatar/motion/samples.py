@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from avatar.files import EXPORTED
+from avatar.support.files import EXPORTED
 
 
 def sample_motions() -> dict[str, Path]:

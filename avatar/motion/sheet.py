@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from avatar.motion.clip import Motion
-from avatar.motion.placement import sole_points
+from avatar.motion.inference.placement import sole_points
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, PARENTS, rotate
 
 _COLOURS = {"left": "#d1342f", "right": "#2266cc"}

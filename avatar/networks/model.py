@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from avatar.extras import require_extra
-from avatar.files import EXPORTED
 from avatar.networks.autoencoder import Autoencoder
 from avatar.networks.field import Conditioned, PartField
 from avatar.runtime.contract import CONTRACTS, SHAPE_SIZE, SKELETON_SIZE, check_file
 from avatar.skeleton import NUM_JOINTS
+from avatar.support.extras import require_extra
+from avatar.support.files import EXPORTED
 
 NETWORKS = ("vjointer", "pose_prior", "sdf")
 _CHUNK = 8192  # points evaluated at once, over all bodies, which bounds the memory of inference

@@ -19,8 +19,8 @@ def least_squares(
     """The vector that minimises the squared `residuals`, by Gauss-Newton with finite differences of `step`."""
     values, current = np.array(start, dtype=float), residuals(start)
     for _ in range(iterations):
-        slopes = np.array([residuals(values + change) - current for change in step * np.eye(len(values))]).T / step
-        direction = np.linalg.lstsq(slopes, current)[0]
+        jacobian = np.array([residuals(values + change) - current for change in step * np.eye(len(values))]).T / step
+        direction = np.linalg.lstsq(jacobian, current)[0]
         for share in (1, 0.5, 0.2, 0.05):
             if np.linalg.norm(trial := residuals(values - share * direction)) < np.linalg.norm(current):
                 values, current = values - share * direction, trial

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avatar.files import reading
+from avatar.support.files import reading
 
 #: Far beyond any real coordinate, code or angle, and far below where squaring one overflows float32.
 LIMIT = 1e9

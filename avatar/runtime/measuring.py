@@ -26,7 +26,7 @@ _BODY_MASS_INDEX = (12.0, 80.0)  # kg/m^2
 _TOLERANCE = 0.001  # relative
 _FARTHEST = 10.0  # from the starting shape; the 96 numbers of a training body have about this length
 _STEP = 0.05
-_NEAR = 0.7  # a change of shape after which the slopes still hold
+_NEAR = 0.7  # a change of shape after which the Jacobian still holds
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ def solve_shape(model: "Avatar", wanted: dict[str, float], like: np.ndarray) -> 
     step, names = np.full(SHAPE_SIZE, np.inf), [*wanted, "height", "weight"]
     for iteration in range(15):
         if np.linalg.norm(step) > _NEAR:
-            values, slopes = linearised(model, shape, names)
-            slopes = slopes[: len(wanted)]
+            values, jacobian = linearised(model, shape, names)
+            jacobian = jacobian[: len(wanted)]
         else:
             measured = measure(model, shape)
             values = np.log([getattr(measured, name) for name in names])
@@ -97,13 +97,13 @@ def solve_shape(model: "Avatar", wanted: dict[str, float], like: np.ndarray) -> 
             return shape
         # The first steps also slide towards `like`; the later ones only correct, which always settles.
         anchor = like if iteration < 3 and np.linalg.norm(step) > _NEAR else shape
-        step = anchor - shape + np.linalg.pinv(slopes) @ (target - values + slopes @ (shape - anchor))
+        step = anchor - shape + np.linalg.pinv(jacobian) @ (target - values + jacobian @ (shape - anchor))
         shape = (shape + step * min(1, 3 / np.linalg.norm(step))).astype(np.float32)
         if np.linalg.norm(shape - like) > _FARTHEST:
             break
     # The Lagrange multipliers say which measurements pull the shape hardest, and which way.
-    values, slopes = linearised(model, like, list(wanted))
-    pulls = np.linalg.lstsq(slopes @ slopes.T, target - values)[0] * np.linalg.norm(slopes, axis=1)
+    values, jacobian = linearised(model, like, list(wanted))
+    pulls = np.linalg.lstsq(jacobian @ jacobian.T, target - values)[0] * np.linalg.norm(jacobian, axis=1)
     advice = " or ".join(
         f"{'lower' if pull > 0 else 'raise'} the {name}"
         for name, pull in zip(wanted, pulls, strict=True)

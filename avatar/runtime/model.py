@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avatar.cores import usable_cores
-from avatar.files import EXPORTED
 from avatar.runtime.contract import POSE_CODE_SIZE, SHAPE_SIZE, SKELETON_SIZE, SURFACE_SIZE
 from avatar.runtime.inputs import checked
 from avatar.runtime.sessions import open_session
 from avatar.skeleton import NUM_JOINTS
+from avatar.support.cores import usable_cores
+from avatar.support.files import EXPORTED
 
 if TYPE_CHECKING:
     import trimesh

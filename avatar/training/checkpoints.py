@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from avatar.files import atomic_path
 from avatar.runtime.contract import FORMAT_VERSION
+from avatar.support.files import atomic_path
 
 History = list[dict[str, Any]]
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from avatar.files import atomic_path, reading
 from avatar.motion.formats import motion_files
-from avatar.training.bodies import Bodies, BodySpace, fit_body_space
+from avatar.support.files import atomic_path, reading
+from avatar.training.bodies.meshes import Bodies, BodySpace, fit_body_space
 from avatar.training.poses import distinct_poses, split_clips
 
 FORMAT_VERSION = 1
@@ -33,12 +33,12 @@ class Source:
 
 def _bodies(source: Source, test: bool) -> Bodies:
     if source.smpl is not None:
-        from avatar.training.smpl_bodies import smpl_bodies
+        from avatar.training.bodies.smpl import smpl_bodies
 
         return smpl_bodies(source.smpl, source.shapes, source.bodies, test)
     if source.shapes is not None:
         raise ValueError("--shapes lists SMPL betas, so it needs --smpl")
-    from avatar.training.anny_bodies import anny_bodies, anny_correctives
+    from avatar.training.bodies.anny import anny_bodies, anny_correctives
 
     bodies = anny_bodies(min(TEST_BODIES, source.bodies), seed=1) if test else anny_bodies(source.bodies, seed=0)
     return replace(bodies, correctives=anny_correctives()) if source.correctives else bodies

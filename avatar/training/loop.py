@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from avatar.training import distributed
+from avatar.support import distributed
 from avatar.training.checkpoints import History, save_checkpoint
 
 Step = Callable[[], dict[str, Tensor]]

@@ -20,7 +20,7 @@ from avatar.networks.field import (
     soft_minimum,
     sphere_distances,
 )
-from avatar.training import exact
+from avatar.training.distances import exact
 from avatar.training.sampling import Posed, Sampler, SurfaceSamples
 
 #: The length, in metres, in which the paper's losses count distances: about a part's size. The supplement states none.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import trimesh
 
-from avatar.extras import require_extra
 from avatar.runtime.meshing import Field, mesh_body, sample_grid, zero_set
 from avatar.runtime.model import Avatar
 from avatar.skeleton import NUM_JOINTS, forward_kinematics, unit
-from avatar.training.bodies import Bodies
+from avatar.support.extras import require_extra
+from avatar.training.bodies.meshes import Bodies
 
 _POINTS_A_PART = 256
 _BOX_ENLARGEMENT = 1.125

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from avatar.files import check_writable
+from avatar.support.files import check_writable
 from avatar.training.dataset import Source, load_training_set, prepare
 
 Stage = Literal["data", "vjointer", "pose-prior", "sdf"]
@@ -54,7 +54,7 @@ def train(run: Path, source: Source, training: Training) -> None:
     """Carry out `training.stages` in the folder `run`."""
     import torch
 
-    from avatar.training import distributed
+    from avatar.support import distributed
 
     training.check()
     check_writable(run / "sdf.safetensors")

@@ -10,8 +10,8 @@ from torch.nn.functional import normalize
 
 from avatar.networks.kinematics import Kinematics, rotation_matrices
 from avatar.skeleton import NUM_JOINTS, mirror_pose
-from avatar.training.bodies import BodySpace
-from avatar.training.exact import neighbourly_order
+from avatar.training.bodies.meshes import BodySpace
+from avatar.training.distances.exact import neighbourly_order
 
 #: Each part's share of the surface samples, in percent (LatentHuman's supplement, table A).
 PART_SHARES = (*[2.5] * 7, 5, 5, 2.5, 5, 5, 5, 2.5, 2.5, 10, *[2.5] * 4, *[7.5] * 4)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from avatar.networks.autoencoder import Autoencoder
 from avatar.networks.kinematics import rotation_matrices
-from avatar.training import distributed
-from avatar.training.bodies import principal_axes
+from avatar.support import distributed
+from avatar.training.bodies.meshes import principal_axes
 from avatar.training.loop import Round, run_round
 from avatar.training.sampling import Sampler
 

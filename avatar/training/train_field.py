@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from avatar.networks.field import OCTAVES, PartField
-from avatar.training import distributed
+from avatar.support import distributed
+from avatar.support.soap import StackedSoap
 from avatar.training.loop import Round, run_round
 from avatar.training.losses import exact_losses, exact_samples, paper_losses, sampled_sphere_loss
 from avatar.training.sampling import Sampler
-from avatar.training.soap import StackedSoap
 
 Recipe = Literal["exact", "paper"]
 _ANNEALED_BY = 0.2  # share of a network's first round after which all frequencies are on

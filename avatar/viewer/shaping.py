@@ -17,7 +17,7 @@ from avatar.viewer.stage import Stage, setting
 
 _DRAFT, _FINE = 0.016, 0.008  # grid spacings in metres, while a slider moves and once it rests
 _REST = 0.4  # seconds
-_FARTHEST_DRAFT = 6.0  # from the last body; the measurements' slopes lead to monsters beyond
+_FARTHEST_DRAFT = 6.0  # from the last body; the measurements' Jacobian leads to monsters beyond
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class ShapeControls:
     """Sliders for measurements and for single shape numbers. `show` is given each new skin.
 
     A measurement that the user has set is held while the others follow. Solving for it takes a few seconds, so until
-    the controls have `settled`, `shape` is a coarse draft from the measurements' slopes.
+    the controls have `settled`, `shape` is a coarse draft from the measurements' Jacobian.
     """
 
     def __init__(self, stage: Stage, model: Avatar, shape: np.ndarray, show: Callable[[Skin], None]) -> None:

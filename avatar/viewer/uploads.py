@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from avatar.motion import Motion, read_motion
-from avatar.motion.acclaim import find_skeleton
+from avatar.motion.formats.acclaim import find_skeleton
 
 #: The reader's errors end in advice such as "; give one with the fps option", which a page cannot follow.
 _ADVICE = re.compile(r"; [^;]*(option|joint map)[^;]*$")

@@ -2,7 +2,7 @@
 
 import os
 
-from avatar.files import write_text
+from avatar.support.files import write_text
 from shapegym.body.mjcf import body_mjcf
 from shapegym.body.model import CONDITIONING_SIZE, build_body
 from shapegym.body.shape import BodyShape

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from avatar.commands import dispatch
+from avatar.support.commands import dispatch
 
 COMMANDS = {
     "demo": "watch a trained humanoid do a task on several bodies",

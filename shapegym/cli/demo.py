@@ -6,10 +6,10 @@ from pathlib import Path
 
 import tyro
 
-from avatar.files import OutputGuard
 from avatar.motion.samples import sample_motions
+from avatar.support.files import OutputGuard
 from shapegym.cli.play import Play, play
-from shapegym.sim.opengl import has_screen
+from shapegym.render.opengl import has_screen
 
 _BODIES = ("0.5,0.75", "0.75,1.5", "1,1", "1.5,0.5", "2,1.25")
 _MOTIONS = ("dance", "kick")

@@ -7,7 +7,7 @@ from typing import Literal
 
 import tyro
 
-from avatar.files import check_output
+from avatar.support.files import check_output
 from shapegym.body.avatars import read_avatar
 from shapegym.body.shape import BODY_SHAPES, parse_shapes
 from shapegym.cli.arguments import body_files

@@ -8,7 +8,7 @@ from typing import Literal
 
 import tyro
 
-from avatar.files import OutputGuard, atomic_path, check_output, write_text
+from avatar.support.files import OutputGuard, atomic_path, check_output, write_text
 from shapegym.body.export import write_mjcf
 from shapegym.body.isaac import isaac_mjcf
 from shapegym.body.shape import parse_shapes

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tyro
 
-from avatar.files import OutputGuard, atomic_path, check_writable
+from avatar.support.files import OutputGuard, atomic_path, check_writable
 from shapegym.evaluation.benchmark import evaluate
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 import avatar
-from avatar.files import check_output
 from avatar.motion.formats import SUFFIXES as MOTION_SUFFIXES
 from avatar.motion.samples import sample_motions
+from avatar.support.files import check_output
 from shapegym.body.avatars import read_avatar
 from shapegym.body.shape import BodyShape, parse_shapes
 from shapegym.envs.policy import Policy, load_policy
@@ -21,8 +21,8 @@ from shapegym.motions.clips import Clip, resolve_clips
 from shapegym.playback.show import ANIMATIONS, SUFFIXES, Framing, Scene, save, show_window
 from shapegym.playback.take import Take, posed, record, simulated
 from shapegym.policies.skills import Skills
-from shapegym.sim.opengl import has_screen
-from shapegym.sim.scene import MOST_FIGURES
+from shapegym.render.opengl import has_screen
+from shapegym.render.scene import MOST_FIGURES
 from shapegym.tasks.track import Track
 
 if TYPE_CHECKING:

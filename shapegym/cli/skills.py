@@ -7,8 +7,8 @@ from pathlib import Path
 
 import tyro
 
-from avatar.cores import usable_cores
-from avatar.extras import require_extra
+from avatar.support.cores import usable_cores
+from avatar.support.extras import require_extra
 from shapegym.cli import figures
 from shapegym.cli.arguments import run_parser
 from shapegym.policies.skills import DECODER_FILE, ENCODER_FILE, skills_folder
@@ -42,7 +42,7 @@ class Train:
 
 def _train(args: Sequence[str], prog: str) -> None:
     require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors", "filelock")
-    from avatar.training import distributed
+    from avatar.support import distributed
     from shapegym.training.checkpoint import WEIGHTS_FILE, claimed, latest_state, read_record
     from shapegym.training.skills.run import train_skills
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tyro
 
-from avatar.extras import require_extra
+from avatar.support.extras import require_extra
 from shapegym.body.shape import parse_shapes
 from shapegym.cli.arguments import run_parser
 from shapegym.envs.policy import POLICY_FILE, load_policy

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tyro
 
-from avatar.extras import require_extra
+from avatar.support.extras import require_extra
 from shapegym.cli.arguments import run_parser
 from shapegym.envs.registry import resolve_id
 from shapegym.files import as_argument

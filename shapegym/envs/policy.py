@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from avatar.files import EXPORTED, reading
 from avatar.runtime.inputs import checked
+from avatar.support.files import EXPORTED, reading
 from shapegym.body.anatomy import SUBSTEPS
 from shapegym.envs.registry import task_of
 from shapegym.envs.wrappers import (

@@ -7,7 +7,7 @@ import numpy as np
 from shapegym.envs.episodes import Episodes
 
 if TYPE_CHECKING:
-    from shapegym.sim.display import Display
+    from shapegym.render.display import Display
 
 RENDER_MODES = ("rgb_array", "human")
 # A batch's picture shows only its first simulations.
@@ -29,7 +29,7 @@ class Screen:
         if self._mode is None:
             return None
         if self._display is None:
-            from shapegym.sim.display import Display
+            from shapegym.render.display import Display
 
             self._display = Display(self._mode, *self._size)
         episodes = self._episodes

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from avatar.extras import require_extra
+from avatar.support.extras import require_extra
 from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
 from shapegym.envs.interop import PlainSpec

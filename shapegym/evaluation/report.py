@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from avatar.files import atomic_path, check_output
+from avatar.support.files import atomic_path, check_output
 from shapegym.body.shape import BodyShape
 from shapegym.evaluation.captured import captured_walking_jerk
 from shapegym.evaluation.quality import mean_of_measured

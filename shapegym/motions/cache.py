@@ -11,7 +11,7 @@ from zipfile import BadZipFile
 import numpy as np
 from platformdirs import user_cache_path
 
-from avatar.files import atomic_path
+from avatar.support.files import atomic_path
 
 
 def cache_folder() -> Path:

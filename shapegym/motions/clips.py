@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from avatar.files import checksum
 from avatar.motion import Motion, library, read_motion
-from avatar.motion.acclaim import find_skeleton
 from avatar.motion.formats import motion_files
+from avatar.motion.formats.acclaim import find_skeleton
 from avatar.motion.samples import sample_motions
+from avatar.support.files import checksum
 from shapegym.body.mjcf import body_mjcf
 from shapegym.body.shape import BodyShape
 from shapegym.motions.cache import cached, digest, source_digest

@@ -11,7 +11,7 @@ from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LEFT_FOOT, LINKS, RIGHT_FO
 from shapegym.body.shape import BodyShape
 
 if TYPE_CHECKING:
-    from shapegym.body.retarget.puppet import Puppet
+    from shapegym.body.retarget.kinematics import Kinematics
 
 FEET = slice(LEFT_FOOT, None, RIGHT_FOOT - LEFT_FOOT)
 #: One frame at 30 Hz, in SI units and world axes. Velocities are over the step that ends at the frame.
@@ -33,15 +33,15 @@ _NOT_HANDS_OR_FEET = [index for index, link in enumerate(LINKS) if not link.ends
 
 
 @lru_cache(maxsize=64)
-def _kinematics(shape: BodyShape) -> "Puppet":
-    from shapegym.body.retarget.puppet import Puppet  # brings in scipy
+def _kinematics(shape: BodyShape) -> "Kinematics":
+    from shapegym.body.retarget.kinematics import Kinematics  # brings in scipy
 
-    return Puppet(shape)
+    return Kinematics(shape)
 
 
 def reference_frames(shape: BodyShape, qpos: np.ndarray) -> np.ndarray:
     """(T,) of `FRAME`, for the body `shape` moving through `qpos` (T, 35)."""
-    from shapegym.body.retarget.puppet import Pose
+    from shapegym.body.retarget.kinematics import Pose
 
     body, rotation = _kinematics(shape), quaternion_to_matrix(qpos[:, 3:7])
     placed = body.place(Pose(qpos[:, :3], rotation, qpos[:, 7:]))

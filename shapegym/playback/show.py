@@ -11,12 +11,12 @@ import numpy as np
 from PIL import Image, ImageDraw
 from tqdm import tqdm
 
-from avatar.files import atomic_path, check_output
+from avatar.support.files import atomic_path, check_output
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.playback.take import Take, frame_range, side_by_side
 from shapegym.playback.video import ENCODINGS, write_video
-from shapegym.sim.display import Display
-from shapegym.sim.scene import Figure, View
+from shapegym.render.display import Display
+from shapegym.render.scene import Figure, View
 
 Scene = Sequence[Take]
 #: Files that hold one body's movement rather than pictures.

@@ -21,7 +21,7 @@ from shapegym.evaluation.imitation import follow
 from shapegym.evaluation.rollout import PolicyLike, Recorder, finish_episodes, resolve_policy, start_episodes
 from shapegym.motions.clips import Clip
 from shapegym.policies.skills import Skills
-from shapegym.sim.scene import Figure
+from shapegym.render.scene import Figure
 
 if TYPE_CHECKING:
     from avatar.gltf.character import Character

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from imageio_ffmpeg import get_ffmpeg_exe
 
-from avatar.files import atomic_path
+from avatar.support.files import atomic_path
 
 ENCODINGS = {
     # H.264 needs even sides.

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from avatar.cores import usable_cores
-from avatar.files import reading
+from avatar.support.cores import usable_cores
+from avatar.support.files import reading
 
 FORMAT_VERSION = 1
 METADATA_KEY = "shapegym"

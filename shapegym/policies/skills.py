@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from avatar.files import EXPORTED
+from avatar.support.files import EXPORTED
 from shapegym.files import ambiguous
 from shapegym.policies.network import Network
 from shapegym.sim.state import State

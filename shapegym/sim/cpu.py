@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
-from avatar.cores import usable_cores
+from avatar.support.cores import usable_cores
 from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS
 from shapegym.body.model import Body, Sizes
 from shapegym.sim.state import State, frozen

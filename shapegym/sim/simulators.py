@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from avatar.extras import require_extra
+from avatar.support.extras import require_extra
 from shapegym.body.model import Body
 from shapegym.sim.cpu import Simulations
 
@@ -36,7 +36,7 @@ class Engine:
     def simulate(self, bodies: Sequence[Body], threads: int | None = None) -> Simulations:
         if self.simulator == "mujoco":
             return Simulations(bodies, threads)
-        from shapegym.sim.mjx import MjxSimulations
+        from shapegym.sim.mjx.simulations import MjxSimulations
 
         return MjxSimulations(bodies, threads, self.device, self.simulator, self.integrator)
 

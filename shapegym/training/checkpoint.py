@@ -12,8 +12,8 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from avatar.files import atomic_path, check_writable, reading
-from avatar.training import distributed
+from avatar.support import distributed
+from avatar.support.files import atomic_path, check_writable, reading
 
 FORMAT_VERSION = 1
 CHECKPOINT_FILE, WEIGHTS_FILE = "checkpoint.safetensors", "weights.safetensors"

@@ -13,7 +13,7 @@ import onnx
 import torch
 from torch import nn
 
-from avatar.files import atomic_path
+from avatar.support.files import atomic_path
 from shapegym.policies.network import FORMAT_VERSION, METADATA_KEY, Network
 
 OPSET, IR_VERSION = 18, 10

@@ -9,7 +9,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
-from avatar.training.soap import Soap
+from avatar.support.soap import Soap
 from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE
 from shapegym.training import mirror
 from shapegym.training.networks import Normalizer, block_slices, perceptron
@@ -54,7 +54,7 @@ class ShapePolicy(ActorCriticPolicy):
     ) -> None:
         self._design = (layout, symmetric, recipe)
         super().__init__(*args, **kwargs)
-        self.hush = 0.0  # the chance at each step that an exploring environment falls quiet
+        self.quiet_chance = 0.0  # the chance at each step that an exploring environment falls quiet
         self.quiet_steps: list[np.ndarray] = []
         self._quiet = np.zeros(1, dtype=bool)
 
@@ -83,10 +83,10 @@ class ShapePolicy(ActorCriticPolicy):
         self.optimizer = Soap(groups, lr=lr_schedule(1))
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        """Act in a rollout. Each environment explores until it is hushed, and is then quiet for a while."""
+        """Act in a rollout. Each environment explores until it falls quiet, and stays so for a while."""
         actions, values, _ = super().forward(obs, deterministic)
         draw = torch.rand(len(obs)).numpy()
-        self._quiet = np.where(self._quiet, draw > 1 / _QUIET_STEPS, draw < self.hush)
+        self._quiet = np.where(self._quiet, draw > 1 / _QUIET_STEPS, draw < self.quiet_chance)
         self.quiet_steps.append(self._quiet)
         quiet = torch.as_tensor(self._quiet, device=obs.device)[:, None]
         actions = torch.where(quiet, self.action_dist.mode(), actions)

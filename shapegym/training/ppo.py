@@ -102,4 +102,4 @@ class ShapePPO(PPO):
         weaning = self.recipe.weaned(self.progress)
         initial, final = self.policy.initial_log_std, np.log(_FINAL_NOISE)
         self.policy.log_std.data.clamp_(initial + final, initial + weaning * final)
-        self.policy.hush = weaning * self.recipe.hush
+        self.policy.quiet_chance = weaning * self.recipe.hush

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from avatar.motion.placement import LEG_LENGTH
+from avatar.motion.inference.placement import LEG_LENGTH
 from avatar.skeleton import rotate, rotation_between, unit
 from shapegym.body import geometry
 from shapegym.body.anatomy import JOINT_HIGH, JOINT_LOW, JOINTS, SIDES
+from shapegym.body.retarget.kinematics import AXES, HINGES, Pose, hinge_rotations
 from shapegym.body.retarget.performance import Performance
-from shapegym.body.retarget.puppet import AXES, HINGES, Pose, hinge_rotations
 from shapegym.body.retarget.signals import limit_speed, ramp, smooth
 
 #: Radians a second. Near a gimbal lock or across a hinge's forbidden range, angles would otherwise jump.

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from avatar.motion.placement import LEG_LENGTH
+from avatar.motion.inference.placement import LEG_LENGTH
 from avatar.skeleton import axis_angle_to_matrix, rotate, rotation_between, unit
 from shapegym.body.anatomy import LINKS, SIDES
 from shapegym.body.retarget.angles import aim_link, limb_rotation, set_hinge
+from shapegym.body.retarget.kinematics import FEET, HINGES, Kinematics, Pose
 from shapegym.body.retarget.performance import SUPPORTS, Performance
-from shapegym.body.retarget.puppet import FEET, HINGES, Pose, Puppet
 from shapegym.body.retarget.signals import blur, cancel, envelope, fill, ramp
 
 _THIGHS = [foot - 2 for foot in FEET]
@@ -18,11 +18,11 @@ _KNEES = [HINGES[f"{side}_shin"][0] for side in SIDES]
 _LEAST_BEND = np.radians(9)
 
 
-def carry(puppet: Puppet, performance: Performance, pose: Pose) -> Pose:
+def carry(kinematics: Kinematics, performance: Performance, pose: Pose) -> Pose:
     """Scale the path of `pose`, given in leg lengths, and adjust it so that whatever is on the floor slides least."""
-    fps, leg = performance.fps, puppet.thigh + puppet.shin
+    fps, leg = performance.fps, kinematics.thigh + kinematics.shin
     pose = replace(pose, position=pose.position * leg)
-    placed = puppet.place(pose)
+    placed = kinematics.place(pose)
     links = [*FEET, *map(LINKS.index, SUPPORTS)]
     joints = [("left_ankle",), ("right_ankle",), *(names for names, _ in SUPPORTS.values())]
     theirs = np.stack([np.mean([performance.positions[name] for name in names], axis=0) for names in joints], axis=1)
@@ -33,8 +33,10 @@ def carry(puppet: Puppet, performance: Performance, pose: Pose) -> Pose:
         slip = blur((weights * slips).sum(axis=1) / (weights.sum(axis=1) + 0.05), 0.15 * fps)
         pose.position[1:, :2] -= np.cumsum(slip, axis=0)
 
-    heights = puppet.heights(placed)
-    misses = (heights[:, puppet.is_foot] * performance.planted).sum(axis=1) / np.maximum(performance.planted.sum(1), 1)
+    heights = kinematics.heights(placed)
+    misses = (heights[:, kinematics.is_foot] * performance.planted).sum(axis=1) / np.maximum(
+        performance.planted.sum(1), 1
+    )
     on_feet = fill(misses, performance.planted.sum(axis=1) > 0)
     lying = performance.resting[:, :2].max(axis=1)
     pose.position[:, 2] -= blur(lying * heights.min(axis=1) + (1 - lying) * on_feet, 0.12 * fps)
@@ -46,19 +48,19 @@ def level_soles(performance: Performance, soles: np.ndarray) -> np.ndarray:
     return _hold_heading(_flatten(soles, performance), performance)
 
 
-def plant(puppet: Puppet, performance: Performance, pose: Pose, soles: np.ndarray) -> Pose:
+def plant(kinematics: Kinematics, performance: Performance, pose: Pose, soles: np.ndarray) -> Pose:
     """Bend the legs so that the feet have the rotations `soles` and the performer's clearance, and do not slide."""
-    fps, placed = performance.fps, puppet.place(pose)
+    fps, placed = performance.fps, kinematics.place(pose)
     hips, ankles = placed.origins[:, _THIGHS], placed.origins[:, FEET]
     hinges = placed.rotations[:, _THIGHS][..., 1]
     for _ in range(2):  # Where an ankle is at its limit the sole tilts, and the second round allows for that.
-        targets = pin(puppet, performance, ankles, soles)
-        drop = _drop_to_reach(puppet, performance, hips - targets, pose.angles[:, _KNEES])
+        targets = pin(kinematics, performance, ankles, soles)
+        drop = _drop_to_reach(kinematics, performance, hips - targets, pose.angles[:, _KNEES])
         result = Pose(pose.position - drop, pose.rotation, pose.angles.copy())
         spans = targets - hips + drop[:, None]
         wanted = soles
         soles = np.stack(
-            [_solve_leg(puppet, result, SIDES[s], spans[:, s], hinges[:, s], wanted[:, s], fps) for s in range(2)],
+            [_solve_leg(kinematics, result, SIDES[s], spans[:, s], hinges[:, s], wanted[:, s], fps) for s in range(2)],
             axis=1,
         )
         if np.abs(soles - wanted).max() < 1e-3:
@@ -87,35 +89,35 @@ def _hold_heading(soles: np.ndarray, performance: Performance) -> np.ndarray:
     return axis_angle_to_matrix(np.clip(offsets, -0.3, 0.3) * (0, 0, 1)) @ soles
 
 
-def pin(puppet: Puppet, performance: Performance, ankles: np.ndarray, soles: np.ndarray) -> np.ndarray:
+def pin(kinematics: Kinematics, performance: Performance, ankles: np.ndarray, soles: np.ndarray) -> np.ndarray:
     """Positions (T, 2, 3) near `ankles` at which the part of a planted foot that touches the floor does not move."""
     up = (soles[1:, :, 2] + soles[:-1, :, 2]) / 2
-    touching = puppet.foot_centre - puppet.foot_half * np.tanh(up / 0.02)
+    touching = kinematics.foot_centre - kinematics.foot_half * np.tanh(up / 0.02)
     slips = np.diff(ankles, axis=0) + rotate(np.diff(soles, axis=0), touching)
     held = performance.planted[1:] & performance.planted[:-1]
     offsets = np.stack([cancel(slips[:, side, :2], held[:, side], performance.fps) for side in range(2)], axis=1)
-    clearance = performance.clearance * (puppet.thigh + puppet.shin) / LEG_LENGTH
-    return np.dstack([ankles[..., :2] + offsets, clearance + puppet.sole_depth(soles)])
+    clearance = performance.clearance * (kinematics.thigh + kinematics.shin) / LEG_LENGTH
+    return np.dstack([ankles[..., :2] + offsets, clearance + kinematics.sole_depth(soles)])
 
 
-def _span(puppet: Puppet, bend: np.ndarray | float) -> np.ndarray:
-    return np.sqrt(puppet.thigh**2 + puppet.shin**2 + 2 * puppet.thigh * puppet.shin * np.cos(bend))
+def _span(kinematics: Kinematics, bend: np.ndarray | float) -> np.ndarray:
+    return np.sqrt(kinematics.thigh**2 + kinematics.shin**2 + 2 * kinematics.thigh * kinematics.shin * np.cos(bend))
 
 
-def _drop_to_reach(puppet: Puppet, performance: Performance, legs: np.ndarray, bends: np.ndarray) -> np.ndarray:
+def _drop_to_reach(kinematics: Kinematics, performance: Performance, legs: np.ndarray, bends: np.ndarray) -> np.ndarray:
     """How far (T, 3) the pelvis must sink for upright `legs` (T, 2, 3), ankle to hip, to reach their planted feet."""
     length = np.linalg.norm(legs, axis=-1)
     steep = legs[..., 2] / length
-    excess = (length - _span(puppet, np.maximum(0.5 * bends, 1.3 * _LEAST_BEND))) / np.maximum(steep, 0.5)
+    excess = (length - _span(kinematics, np.maximum(0.5 * bends, 1.3 * _LEAST_BEND))) / np.maximum(steep, 0.5)
     needed = (np.maximum(excess, 0) * ramp(steep, 0.4, 0.7) * performance.planted).max(axis=1)
     return envelope(needed, 0.08 * performance.fps)[:, None] * (0, 0, 1)
 
 
 def _solve_leg(
-    puppet: Puppet, pose: Pose, side: str, span: np.ndarray, hinge: np.ndarray, sole: np.ndarray, fps: float
+    kinematics: Kinematics, pose: Pose, side: str, span: np.ndarray, hinge: np.ndarray, sole: np.ndarray, fps: float
 ) -> np.ndarray:
     """Set a leg's angles for an ankle at `span` (T, 3) from the hip, and return the rotation that the sole gets."""
-    thigh, shin = puppet.thigh, puppet.shin
+    thigh, shin = kinematics.thigh, kinematics.shin
     cosine = (np.vecdot(span, span) - thigh**2 - shin**2) / (2 * thigh * shin)
     # Beyond the least bend the knee straightens ever more slowly, and the foot falls a little short.
     knee, room = np.cos(_LEAST_BEND), 1 - np.cos(_LEAST_BEND)

@@ -7,7 +7,7 @@ from scipy.ndimage import binary_closing, binary_opening, distance_transform_edt
 
 from avatar.motion import Motion
 from avatar.motion.clip import blocks
-from avatar.motion.placement import JOINT_RADII, LEG_LENGTH, sole_points
+from avatar.motion.inference.placement import JOINT_RADII, LEG_LENGTH, sole_points
 from avatar.skeleton import JOINT_INDEX, unit
 from shapegym.body.anatomy import SIDES
 from shapegym.body.physique import FROM_AVATAR

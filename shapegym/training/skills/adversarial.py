@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from avatar.training.soap import Soap
+from avatar.support.soap import Soap
 from shapegym.training import mirror
 from shapegym.training.networks import block_slices
 from shapegym.training.ppo import adapted_rate, annealing

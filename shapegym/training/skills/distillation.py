@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from avatar.training.soap import Soap
+from avatar.support.soap import Soap
 from shapegym.body.anatomy import SATURATION
 from shapegym.policies.skills import HOLD
 from shapegym.training.networks import block_slices

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from avatar.training import distributed
+from avatar.support import distributed
 from shapegym.envs.contract import shapes_of_stages
 from shapegym.policies.skills import skills_folder
 from shapegym.sim.simulators import Engine

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from avatar.training.soap import Soap
+from avatar.support.soap import Soap
 from shapegym.body.anatomy import ACTION_SCALE
 from shapegym.training import mirror
 from shapegym.training.networks import Normalizer, block_slices, perceptron

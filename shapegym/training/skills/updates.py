@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from avatar.training import distributed
+from avatar.support import distributed
 from shapegym.policies.skills import HOLD
 
 HORIZON = 4 * HOLD

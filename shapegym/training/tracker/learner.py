@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from avatar.training.soap import Soap
+from avatar.support.soap import Soap
 from shapegym.body.anatomy import JOINTS, MIRROR_JOINTS
 from shapegym.training import mirror
 from shapegym.training.ppo import adapted_rate, annealing

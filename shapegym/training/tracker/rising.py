@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from avatar.training.soap import Soap
+from avatar.support.soap import Soap
 from shapegym.body.anatomy import ACTION_SCALE, SATURATION, STANDING_POSE
 from shapegym.body.model import Sizes
 from shapegym.body.shape import BodyShape

@@ -13,8 +13,8 @@ import torch
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from avatar.cores import usable_cores
 from avatar.motion import library
+from avatar.support.cores import usable_cores
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.envs.contract import policy_contract, shapes_of_stages
 from shapegym.envs.policy import POLICY_FILE

@@ -8,11 +8,11 @@ import trimesh
 
 import avatar
 from avatar.cli import main
-from avatar.files import EXPORTED
-from avatar.fitting.alignment import Source, align
 from avatar.fitting.fit import shipped
-from avatar.fitting.registration import View, register
+from avatar.fitting.personal.alignment import Source, align
+from avatar.fitting.personal.registration import View, register
 from avatar.runtime.skin import A_POSE
+from avatar.support.files import EXPORTED
 
 #: Millimetres, Z up.
 ALIGNMENT = np.array([[1000.0, 0, 0, 300], [0, 0, -1000, 0], [0, 1000, 0, 50], [0, 0, 0, 1]])

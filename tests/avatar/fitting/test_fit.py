@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 import avatar
 from avatar.cli import main
 from avatar.fitting.fit import searcher, shipped
-from avatar.fitting.proxy import PLACED, moved
 from avatar.fitting.result import load_person
+from avatar.fitting.solver.proxy import PLACED, moved
 from avatar.skeleton import forward_kinematics
 
 Z_UP = Rotation.from_euler("x", 90, degrees=True)
@@ -50,12 +50,12 @@ def test_the_proxy_agrees_with_kinematics_and_finite_differences(model):
     posed = proxy.pose(state)
     expected = forward_kinematics(proxy.joints, state[0, 3:PLACED].reshape(24, 3), state[0, :3])[0]
     np.testing.assert_allclose(posed.joints[0], expected, atol=1e-5)
-    slopes = proxy.slopes(state, posed, np.arange(len(proxy.points))[None], posed.points, posed.normals)[0]
+    jacobian = proxy.jacobian(state, posed, np.arange(len(proxy.points))[None], posed.points, posed.normals)[0]
     for part, size in ((slice(6), 1e-3), (slice(6, PLACED), 1e-3), (slice(PLACED, None), 0.1)):
         step = np.zeros_like(state)
         step[0, part] = rng.normal(0, size, step[0, part].shape)
         change = np.vecdot(proxy.pose(moved(state, step)).points - posed.points, posed.normals)[0]
-        assert np.std(change - slopes @ step[0]) < 0.03 * change.std()
+        assert np.std(change - jacobian @ step[0]) < 0.03 * change.std()
 
 
 def test_a_cluttered_scan_in_millimetres_with_z_up(model, person):

@@ -142,7 +142,7 @@ ENCODINGS = ["ascii", "binary_little_endian", "binary_big_endian"]
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("lengths", [[2] * 50, np.arange(50) % 4])
 def test_ply_vertices_with_lists(tmp_path, monkeypatch, encoding, lengths):
-    monkeypatch.setattr("avatar.fitting.ply._BLOCK_BYTES", 100)
+    monkeypatch.setattr("avatar.fitting.inputs.ply._BLOCK_BYTES", 100)
     rows = [(f"fB{n}Iff", x, n, *range(n), y, z) for n, (x, y, z) in zip(lengths, POINTS, strict=True)]
     vertices = "vertex", ["float x", "list uchar uint view_indices", "float y", "float z"], rows
     (tmp_path / "a.ply").write_bytes(ply(encoding, ("camera", ["double focus"], [("d", 0.5)]), vertices))

@@ -5,7 +5,7 @@ import trimesh
 import avatar
 from avatar.cli import main
 from avatar.fitting.fit import shipped
-from avatar.fitting.sequence import list_sequence
+from avatar.fitting.inputs.sequence import list_sequence
 from avatar.skeleton import forward_kinematics
 
 FRAMES = 24

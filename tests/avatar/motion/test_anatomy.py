@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from avatar import read_motion
-from avatar.motion.anatomy import identify
 from avatar.motion.capture import Node
 from avatar.motion.clip import AVERAGE_JOINTS
-from avatar.motion.proportions import check_t_pose
+from avatar.motion.inference.anatomy import identify
+from avatar.motion.inference.proportions import check_t_pose
 from avatar.skeleton import JOINT_INDEX
 
 JOINTS = ["hip", "knee", "ankle", "foot", "shoulder", "elbow", "wrist"]

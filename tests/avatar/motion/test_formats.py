@@ -267,7 +267,7 @@ def test_size_limits_apply_before_loading(tmp_path, monkeypatch):
         file.truncate(3 * 1024**3)
     with pytest.raises(ValueError, match="over the limit"):
         read_motion(tmp_path / "big.bvh")
-    monkeypatch.setattr("avatar.motion.amass.MAX_BYTES", 1000)
+    monkeypatch.setattr("avatar.motion.formats.amass.MAX_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "a.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("poses.npy", bytes(2000))
     with pytest.raises(ValueError, match="unpacks to 2,000 bytes"):

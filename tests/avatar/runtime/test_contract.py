@@ -14,8 +14,8 @@ import onnx
 import pytest
 
 import avatar
-from avatar.files import EXPORTED
 from avatar.runtime.contract import CONTRACTS
+from avatar.support.files import EXPORTED
 
 SHIPPED = EXPORTED / "avatar"
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from avatar.skeleton import PARENTS
-from avatar.training.bodies import fit_body_space
+from avatar.training.bodies.meshes import fit_body_space
 from avatar.training.sampling import Sampler
 
 
@@ -15,7 +15,7 @@ from avatar.training.sampling import Sampler
 def bodies():
     """Anny bodies that neither the shipped avatar's training set nor its test set holds."""
     pytest.importorskip("anny")
-    from avatar.training.anny_bodies import anny_bodies
+    from avatar.training.bodies.anny import anny_bodies
 
     return anny_bodies(24, seed=2)
 

@@ -8,8 +8,8 @@ import trimesh
 
 from avatar.motion.formats import motion_files
 from avatar.skeleton import MIRROR
-from avatar.training import exact
-from avatar.training.correctives import volume_correctives
+from avatar.training.bodies.correctives import volume_correctives
+from avatar.training.distances import exact
 from avatar.training.losses import exact_samples
 from avatar.training.poses import split_clips
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import avatar
-from avatar.training import distributed
+from avatar.support import distributed
 from avatar.training.checkpoints import load_checkpoint
 from shapegym.training.checkpoint import CHECKPOINT_FILE, read_record
 

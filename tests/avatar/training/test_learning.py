@@ -6,14 +6,14 @@ import torch
 
 import avatar
 from avatar.cli import main
-from avatar.files import EXPORTED
 from avatar.networks.field import OCTAVES, OUTPUT_SCALE
+from avatar.support.files import EXPORTED
+from avatar.support.soap import StackedSoap
 from avatar.training.checkpoints import load_checkpoint, save_checkpoint
 from avatar.training.initial import initial_field
 from avatar.training.loop import Round
 from avatar.training.losses import exact_losses, exact_samples
 from avatar.training.metrics import avatar_method, draw_cases, score
-from avatar.training.soap import StackedSoap
 from avatar.training.train_autoencoder import initial_autoencoder, train_vjointer
 from avatar.training.train_field import annealing, train_field
 

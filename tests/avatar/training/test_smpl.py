@@ -6,10 +6,10 @@ import torch
 
 import avatar
 from avatar.skeleton import forward_kinematics
-from avatar.training.bodies import fit_body_space
+from avatar.training.bodies.meshes import fit_body_space
+from avatar.training.bodies.smpl import shaped, smpl_bodies
+from avatar.training.bodies.smpl_file import load_smpl, read_smpl
 from avatar.training.sampling import Sampler
-from avatar.training.smpl_bodies import shaped, smpl_bodies
-from avatar.training.smpl_file import load_smpl, read_smpl
 
 BETAS = np.array([0.8, -0.5, 1.0, 0.3, 0, 0, -0.4, 0, 0, 0.2])
 

@@ -98,7 +98,7 @@ def test_the_id_with_its_module_needs_no_import_and_stepping_needs_no_opengl(pyt
     code = """import sys, gymnasium as gym
 env = gym.make("shapegym:ShapeReach-v0", render_mode="rgb_array")
 env.reset(); env.step(env.action_space.sample()); env.close()
-print(sorted({"OpenGL", "torch", "matplotlib", "onnxruntime", "shapegym.sim.display"} & set(sys.modules)))"""
+print(sorted({"OpenGL", "torch", "matplotlib", "onnxruntime", "shapegym.render.display"} & set(sys.modules)))"""
     assert python("-c", code, MUJOCO_GL="disable") == "[]\n"
 
 

@@ -18,9 +18,9 @@ from shapegym.body.motion import body_pose
 from shapegym.body.skin import Painted, body_skin, character_shape
 from shapegym.cli import main
 from shapegym.playback.take import record
-from shapegym.sim.display import Display
-from shapegym.sim.mannequin import mannequin
-from shapegym.sim.scene import Figure
+from shapegym.render.display import Display
+from shapegym.render.mannequin import mannequin
+from shapegym.render.scene import Figure
 
 # The avatar's joint at each link's origin.
 JOINTS = ["pelvis", "spine1", "neck"] + [

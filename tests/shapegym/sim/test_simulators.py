@@ -174,6 +174,6 @@ def test_impossible_choices_are_named(options, message):
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch):
-    monkeypatch.setattr("avatar.extras.find_spec", lambda module: None)
+    monkeypatch.setattr("avatar.support.extras.find_spec", lambda module: None)
     with pytest.raises(ModuleNotFoundError, match=r"\[gpu\]"):
         gym.make_vec("ShapeReach-v0", 2, device="cuda")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from avatar.training.soap import Soap
+from avatar.support.soap import Soap
 from shapegym.body.anatomy import MIRROR_JOINTS, MIRROR_SIGNS
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape

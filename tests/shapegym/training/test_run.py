@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import shapegym
-from avatar.training.soap import Soap
+from avatar.support.soap import Soap
 from shapegym.body.shape import BodyShape
 from shapegym.cli import main
 from shapegym.envs.episodes import Episodes

@@ -1,0 +1,1 @@
+"""Reading scans, and picking a person's points out of them."""

@@ -1,0 +1,1 @@
+"""Fine-tuning the field into a personal avatar."""

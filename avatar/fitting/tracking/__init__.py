@@ -1,0 +1,1 @@
+"""One shape and a smooth motion from a sequence of scans."""

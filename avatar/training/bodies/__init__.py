@@ -1,0 +1,1 @@
+"""Training bodies from Anny or SMPL, and conversion between SMPL and the avatar."""

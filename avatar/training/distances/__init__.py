@@ -1,0 +1,1 @@
+"""Exact signed distances to meshes, on a CPU or a GPU."""

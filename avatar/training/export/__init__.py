@@ -1,0 +1,1 @@
+"""A trained avatar as ONNX files."""

@@ -1,0 +1,1 @@
+"""Drawing bodies with OpenGL: the stage, the mannequin and skins."""

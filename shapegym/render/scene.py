@@ -1,0 +1,190 @@
+"""The stage that bodies are drawn on: floor, sky and sun, then figures and their goals, and where the camera goes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import mujoco
+import numpy as np
+
+from avatar.skeleton import quaternion_to_matrix
+from shapegym.body.model import build_body
+from shapegym.body.shape import BodyShape
+from shapegym.render.mannequin import mannequin
+from shapegym.render.shadows import GLOW, ONTO_FLOOR, SHADE, SUN, cast
+from shapegym.render.skins import Skins
+
+if TYPE_CHECKING:
+    from avatar.runtime.skin import Skin
+
+MOST_FIGURES = 64
+_FIELD_OF_VIEW = 30.0  # degrees, vertically
+_SUITS = ((0.16, 0.5, 0.85), (0.93, 0.45, 0.16), (0.85, 0.25, 0.35), (0.1, 0.62, 0.58), (0.55, 0.38, 0.82))
+_JOINTS, _SHELL = (0.17, 0.19, 0.24), (0.93, 0.91, 0.87)
+_GOAL, _REACHED = (0.85, 0.5, 0.02), (0.08, 0.62, 0.2)
+_AIR_RADIUS, _GROUND_RADIUS = 0.15, 0.5
+_UNTURNED = np.eye(3).ravel()
+_GEOM = mujoco.mjtGeom
+
+_STAGE = f"""<mujoco>
+  <statistic extent="1"/>
+  <visual>
+    <global fovy="{_FIELD_OF_VIEW}" offwidth="{{width}}" offheight="{{height}}"/>
+    <quality shadowsize="0" offsamples="4" numslices="{{slices}}" numstacks="{{stacks}}" numquads="1"/>
+    <map znear="0.3" zfar="120" haze="0.25"/>
+    <rgba haze="0.86 0.9 0.95 1"/>
+    <headlight ambient="0.56 0.57 0.6" diffuse="0.22 0.22 0.22" specular="0 0 0"/>
+  </visual>
+  <asset>
+    <texture type="skybox" builtin="gradient" rgb1="0.5 0.68 0.92" rgb2="1 1 1" width="64" height="384"/>
+    <texture name="tiles" type="2d" builtin="checker" rgb1="0.84 0.86 0.89" rgb2="0.77 0.8 0.84" width="256"
+             height="256"/>
+    <material name="tiles" texture="tiles" texuniform="true" texrepeat="2 2" specular="0"/>
+    <mesh name="ball" builtin="sphere" params="2" scale="{_AIR_RADIUS} {_AIR_RADIUS} {_AIR_RADIUS}"
+          smoothnormal="true"/>
+    <mesh name="disc" builtin="cone" params="40 1" scale="{_GROUND_RADIUS} {_GROUND_RADIUS} 0.004"/>
+  </asset>
+  <worldbody>
+    <light directional="true" dir="{" ".join(map(str, SUN))}" diffuse="0.46 0.44 0.39" specular="0.3 0.3 0.3"
+           castshadow="false"/>
+    <geom type="plane" size="0 0 10" material="tiles"/>
+  </worldbody>
+</mujoco>"""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A body to draw. A goal on the ground is a disc, and one in the air a ball; it turns green when `reached`."""
+
+    shape: BodyShape
+    qpos: np.ndarray  # (35,)
+    goal: np.ndarray | None = None  # (3,)
+    reached: bool = False
+    colour: int = 0
+    skin: "Skin | None" = None  # from `body_skin` or `character_skin`, in place of the mannequin
+
+
+@dataclass
+class View:
+    """The camera's direction in degrees (azimuth 90 looks along +Y), and how close it is. It follows the figures."""
+
+    azimuth: float = 140.0
+    elevation: float = -11.0
+    zoom: float = 1.0
+    fixed: tuple[tuple[float, float, float], float] | None = None  # instead, the point it looks at and its distance
+
+    def orbit(self, right: float, down: float) -> None:
+        self.azimuth -= 0.3 * right
+        self.elevation = min(-1.0, max(-89.0, self.elevation - 0.3 * down))
+
+    def scroll(self, notches: float) -> None:
+        self.zoom = min(4.0, max(0.25, self.zoom * 1.1**notches))
+
+
+class Stage:
+    """Fills `scene`. A mannequin is primitives, so a new one costs no upload; the figures' `skins` are fixed.
+
+    Round things have fewer facets the more `figures` share the picture: without a GPU, triangles cost the most.
+    """
+
+    def __init__(self, width: int, height: int, figures: int = 1, skins: Sequence["Skin"] = ()) -> None:
+        stacks = 2 * int(np.clip(round(height**0.5 / 5.3 / figures**0.25), 2, 6))
+        spec = mujoco.MjSpec.from_string(_STAGE.format(width=width, height=height, slices=2 * stacks, stacks=stacks))
+        self.skins, self._skins = tuple(skins), Skins(spec, skins)
+        self.model = spec.compile()
+        self.scene = mujoco.MjvScene(self.model, 130 * MOST_FIGURES)
+        self.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self._data, self._options, self._camera = mujoco.MjData(self.model), mujoco.MjvOption(), mujoco.MjvCamera()
+        self._poser = mujoco.MjData(build_body(BodyShape()).model)
+        mujoco.mj_forward(self.model, self._data)
+
+    def set(self, figures: Sequence[Figure], view: View, aspect: float) -> None:
+        """Show `figures`, all in view of a picture `aspect` times as wide as it is high."""
+        if not 1 <= len(figures) <= MOST_FIGURES:
+            raise ValueError(f"A picture shows 1 to {MOST_FIGURES} bodies, not {len(figures)}")
+        posed = [self._pose(figure) for figure in figures]
+        self._aim(figures, np.array([centre for centre, _, _ in posed]), view, aspect)
+        # Otherwise the endless floor is centred on the previous picture's camera.
+        mujoco.mjv_updateCamera(self.model, self._data, self._camera, self.scene)
+        mujoco.mjv_updateScene(
+            self.model, self._data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self.scene
+        )
+        slots = count()
+        for figure, (centre, positions, rotations) in zip(figures, posed, strict=True):
+            parts, paints = mannequin(figure.shape), (_SUITS[figure.colour % len(_SUITS)], _JOINTS, _SHELL)
+            if figure.skin is not None:
+                self._skins.show(self.scene, next(slots), figure.shape, figure.qpos, paints[0])
+            else:
+                spots, flat = cast(positions), ONTO_FLOOR @ rotations
+                for i, (kind, paint, size) in enumerate(zip(parts.kinds, parts.paints, parts.sizes, strict=True)):
+                    self._add(kind, (*paints[paint], 1.0), size, positions[i], rotations[i].ravel())
+                    self._add(kind, SHADE, size, spots[i], flat[i].ravel(), glow=GLOW, gloss=0.0)
+            if figure.goal is not None:
+                self._add_goal(figure.goal, centre, _REACHED if figure.reached else _GOAL)
+
+    def _pose(self, figure: Figure) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        model, data, parts = build_body(figure.shape).model, self._poser, mannequin(figure.shape)
+        data.qpos = figure.qpos
+        mujoco.mj_kinematics(model, data)
+        frames = data.xmat[parts.bodies].reshape(-1, 3, 3)
+        positions = data.xpos[parts.bodies] + (frames @ parts.positions[..., None])[..., 0]
+        # The centre of mass, because it moves more smoothly than any link.
+        centre = model.body_mass @ data.xipos[:, :2] / model.body_mass.sum()
+        return centre, positions, frames @ parts.rotations
+
+    def _aim(self, figures: Sequence[Figure], centres: np.ndarray, view: View, aspect: float) -> None:
+        heights = np.array([mannequin(figure.shape).height for figure in figures])
+        azimuth, elevation = np.radians([view.azimuth, view.elevation])
+        ahead = np.array([np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)])
+        right = np.array([np.sin(azimuth), -np.cos(azimuth), 0.0])
+        target = np.array([*(centres.min(axis=0) + centres.max(axis=0)) / 2, 0.53 * heights.max()])
+        # Back off until the picture holds each figure, with room to raise an arm, and each goal in the air.
+        columns = [np.column_stack([centres, share * heights]) - target for share in (-0.12, 1.2)]
+        goals = [figure.goal - target for figure in figures if figure.goal is not None and figure.goal[2] > 0]
+        points, slope = np.vstack([*columns, *goals]), np.tan(np.radians(_FIELD_OF_VIEW) / 2)
+        margins = np.array([*[(0.3 + 0.25 * height, 0.0) for height in heights] * 2, *[(0.2, 0.2)] * len(goals)])
+        extents = (np.abs(points @ np.array([right, np.cross(right, ahead)]).T) + margins) / (aspect, 1.0)
+        distance = (extents.max(axis=1) / slope - points @ ahead).max()
+        camera = self._camera
+        camera.lookat, camera.distance = view.fixed or (target, distance / view.zoom)
+        camera.azimuth, camera.elevation = view.azimuth, view.elevation
+
+    def _add_goal(self, goal: np.ndarray, centre: np.ndarray, colour: tuple[float, ...]) -> None:
+        x, y, height = goal
+        if height > 0:
+            self._add_mesh("ball", (*colour, 0.4), goal, glow=0.5)
+            self._add(_GEOM.mjGEOM_SPHERE, (*colour, 1.0), (0.035, 0, 0), goal, glow=0.5)
+            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.6), (0.004, height / 2, 0), (x, y, height / 2), glow=0.5)
+            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.8), (0.06, 0.003, 0), (x, y, 0))
+            return
+        self._add_mesh("disc", (*colour, 0.55), goal, glow=0.3)
+        self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.08, 0.006, 0), goal, glow=0.3)
+        # A trail of dots shows the way to a goal that is out of the picture.
+        distance = float(np.hypot(*(centre - (x, y))))
+        for along in np.arange(_GROUND_RADIUS + 0.25, distance - 0.2, 0.4)[-20:]:
+            spot = (x, y) + (centre - (x, y)) * along / distance
+            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.04, 0.003, 0), (*spot, 0), glow=0.3)
+
+    def _add_mesh(self, name: str, rgba: Any, position: np.ndarray, glow: float) -> None:
+        """Goals are large, so they are meshes, which stay round however few facets the primitives have."""
+        mesh = self.model.mesh(name).id
+        turned_back = quaternion_to_matrix(self.model.mesh_quat[mesh])  # MuJoCo stores it along its principal axes
+        self._add(_GEOM.mjGEOM_MESH, rgba, np.ones(3), position, turned_back.ravel(), glow)
+        self.scene.geoms[self.scene.ngeom - 1].dataid = 2 * mesh  # odd numbers are convex hulls
+
+    def _add(
+        self,
+        kind: Any,
+        rgba: Any,
+        size: Any,
+        position: Any,
+        rotation: Any = _UNTURNED,
+        glow: float = 0.0,
+        gloss: float = 0.35,
+    ) -> None:
+        geom = self.scene.geoms[self.scene.ngeom]
+        mujoco.mjv_initGeom(geom, kind, size, position, rotation, rgba)
+        geom.emission, geom.specular, geom.shininess, geom.transparent = glow, gloss, 0.35, rgba[3] < 1
+        geom.camdist = np.linalg.norm(self.scene.camera[0].pos - position) if geom.transparent else 0.0
+        self.scene.ngeom += 1

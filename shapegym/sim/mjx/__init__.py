@@ -1,0 +1,1 @@
+"""Simulations on MJX. Needs the `gpu` extra."""
