@@ -18,7 +18,7 @@ from shapegym import BodyShape
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.model import build_body
 from shapegym.body.motion import body_pose
-from shapegym.body.shape import resolve_shapes
+from shapegym.body.selection import resolve_shapes
 from shapegym.body.skin import body_skin
 from shapegym.playback.take import record
 from shapegym.render.display import Display

@@ -6,7 +6,7 @@ import tyro
 import avatar
 import shapegym
 from avatar.motion.library import clip_paths
-from shapegym.body.shape import parse_shapes
+from shapegym.body.selection import parse_shapes
 from shapegym.envs.episodes import Episodes
 from shapegym.playback.show import Framing, save
 from shapegym.playback.take import Take

@@ -11,7 +11,7 @@ import shapegym
 from avatar.support.files import atomic_path, write_text
 from shapegym.envs.policy import SHIPPED
 from shapegym.evaluation.heat_map import draw_heat_map
-from shapegym.evaluation.report import MEASURES
+from shapegym.evaluation.measures import MEASURES
 
 _COMPARED = "[docs/skills.md](../../../docs/skills.md#results) compares it with the policies over the other embeddings."
 _TRANSFERS = {

@@ -4,6 +4,7 @@ import ast
 import os
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib import metadata
 from pathlib import Path
 
@@ -47,16 +48,28 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_imports_go_one_way():
-    edges = [
-        (".".join(path.relative_to(ROOT).with_suffix("").parts), target)
+@pytest.fixture(scope="module")
+def graph():
+    """Each module and those of ours that it imports, even inside a function or only for its annotations."""
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
         for package in LAYERS
         for path in (ROOT / package).rglob("*.py")
-        for target in imports(path)
-        if target.partition(".")[0] in LAYERS
-    ]
-    assert len(edges) > 100
-    assert [(source, target) for source, target in edges if rank(target) > rank(source)] == []
+    }
+    named = {
+        module: {name if name in files else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in files.items()
+    }
+    assert {"avatar.runtime.measuring", "avatar.runtime.inputs"} < named["avatar.runtime.model"]
+    return {module: names & files.keys() for module, names in named.items()}
+
+
+def test_imports_go_one_way(graph):
+    assert [(source, target) for source in graph for target in graph[source] if rank(target) > rank(source)] == []
+
+
+def test_no_files_import_one_another_in_a_circle(graph):
+    TopologicalSorter(graph).prepare()  # raises CycleError, which lists the circle
 
 
 def pip(*args):

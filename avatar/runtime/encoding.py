@@ -1,14 +1,11 @@
 """The shape of a body whose T-posed surface and joints are known."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from avatar.runtime.contract import SKELETON_SIZE, SURFACE_SIZE
-
-if TYPE_CHECKING:
-    from avatar.runtime.model import Avatar
+from avatar.runtime.interface import BodyModel
 
 _POINTS = 3000
 
@@ -30,7 +27,7 @@ def least_squares(
     return values
 
 
-def encode_body(model: "Avatar", points: np.ndarray, joints: np.ndarray) -> np.ndarray:
+def encode_body(model: BodyModel, points: np.ndarray, joints: np.ndarray) -> np.ndarray:
     """The skeleton code that best gives `joints`, and with it the surface code that best passes through `points`."""
     if len(points) < SURFACE_SIZE:
         raise ValueError(f"a surface code has {SURFACE_SIZE} numbers, so it needs as many points, not {len(points)}")

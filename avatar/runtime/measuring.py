@@ -1,17 +1,14 @@
 """A body's measurements in real units, and the shape that has given ones."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import trimesh
 
 from avatar.runtime.contract import SHAPE_SIZE, SKELETON_SIZE
 from avatar.runtime.inputs import checked
+from avatar.runtime.interface import BodyModel
 from avatar.skeleton import both
-
-if TYPE_CHECKING:
-    from avatar.runtime.model import Avatar
 
 DENSITY = 1000.0  # kg/m^3: a body with air in its lungs just floats
 #: The measurements that can be asked for: their unit and range.
@@ -40,7 +37,7 @@ class Measurements:
     shoulder_width: float  #: Between the shoulder joints.
 
 
-def measure(model: "Avatar", shape: np.ndarray) -> Measurements:
+def measure(model: BodyModel, shape: np.ndarray) -> Measurements:
     surface = model.mesh(shape, spacing=0.008)
     sole, crown = surface.bounds[:, 1]
     return _measurements(model.joints(shape), sole, crown, surface.volume)
@@ -53,7 +50,7 @@ def _measurements(joints: np.ndarray, sole: float, crown: float, volume: float) 
     return Measurements(*map(float, (crown - sole, DENSITY * volume, hips[:, 1].mean() - sole, arms.mean(), across)))
 
 
-def linearised(model: "Avatar", shape: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def linearised(model: BodyModel, shape: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The logarithms of the measurements `names`, and their derivatives (len(names), 96).
 
     One mesh is enough: when the shape changes, the surface moves outwards by as much as the distance there falls.
@@ -74,7 +71,7 @@ def linearised(model: "Avatar", shape: np.ndarray, names: list[str]) -> tuple[np
     return rows[0], (np.array(rows[1:]) - rows[0]).T / _STEP
 
 
-def solve_shape(model: "Avatar", wanted: dict[str, float], like: np.ndarray) -> np.ndarray:
+def solve_shape(model: BodyModel, wanted: dict[str, float], like: np.ndarray) -> np.ndarray:
     """The shape nearest to `like` with the `wanted` measurements, by Newton steps of least length."""
     for name, value in wanted.items():
         unit, low, high = RANGES[name]

@@ -1,21 +1,17 @@
 """Bodies made from avatars, and numbered adults drawn from the shipped one."""
 
-import hashlib
 import os
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-import avatar
 from avatar.runtime.contract import SHAPE_SIZE
-from avatar.runtime.inputs import checked, read_array
+from avatar.runtime.inputs import read_array
 from shapegym.body import geometry
-from shapegym.body.physique import measure_links
-from shapegym.body.shape import BodyShape, Physique
+from shapegym.body.shape import BodyShape, shipped_avatar
 
 if TYPE_CHECKING:
     from avatar.runtime.model import Avatar
@@ -23,19 +19,6 @@ if TYPE_CHECKING:
 MOST_AVATARS = 100_000
 #: The avatar also knows teenagers. A draw counts as an adult from this height (m) and body mass index (kg/m^2) up.
 ADULT_HEIGHT, ADULT_MASS_INDEX = 1.45, 16.0
-
-
-@cache
-def shipped_avatar() -> "Avatar":
-    return avatar.load()
-
-
-def from_avatar(model: "Avatar", shape: ArrayLike | None) -> BodyShape:
-    code = checked("shape", shape, SHAPE_SIZE).astype(np.float32)
-    legs, arms, links = measure_links(model, code)
-    own = None if model.path == shipped_avatar().path else model
-    digest = hashlib.sha256(code.tobytes() + (own.path.read_bytes() if own else b"")).hexdigest()
-    return BodyShape(legs, arms, name=f"avatar-{digest[:10]}", physique=Physique(links, code, own))
 
 
 def avatar_of(shape: BodyShape) -> tuple["Avatar", np.ndarray]:
@@ -50,9 +33,9 @@ def read_avatar(path: str | os.PathLike[str]) -> BodyShape:
     from avatar.fitting.result import load_person
 
     if Path(path).suffix.lower() == ".npy":
-        return from_avatar(shipped_avatar(), read_array(Path(path), SHAPE_SIZE))
+        return BodyShape.from_avatar(shipped_avatar(), read_array(Path(path), SHAPE_SIZE))
     model, fit = load_person(path)
-    return from_avatar(model, fit.shape)
+    return BodyShape.from_avatar(model, fit.shape)
 
 
 @lru_cache(maxsize=1024)
@@ -61,7 +44,7 @@ def adult(seed: int | None, index: int) -> BodyShape:
     stream = np.random.SeedSequence(seed or 0, spawn_key=(int(seed is None), index))
     random, model = np.random.default_rng(stream), shipped_avatar()
     while True:
-        shape = from_avatar(model, model.sample_shape(random))
+        shape = BodyShape.from_avatar(model, model.sample_shape(random))
         height = geometry.stature(shape)
         if height >= ADULT_HEIGHT and geometry.mass(shape) / height**2 >= ADULT_MASS_INDEX:
             return replace(shape, name=f"avatar-{'test' if seed is None else seed}-{index}")

@@ -9,17 +9,18 @@ import numpy as np
 from shapegym.body import geometry
 from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS, STANDING_POSE, SUBSTEPS, Joint
 from shapegym.body.shape import BodyShape
+from shapegym.body.solids import ANKLE_HEIGHT, DENSITY, SHIN, THIGH, Link, Vector
 
 _DAMPING_SECONDS = 0.04  # damping over stiffness, on the base body
 _ARMATURE_SECONDS_SQUARED = 5e-5  # armature over stiffness
-_LEG = geometry.THIGH + geometry.SHIN
+_LEG = THIGH + SHIN
 _BASE_MASS, _BASE_STATURE = geometry.mass(BodyShape()), geometry.stature(BodyShape())
 
 
 def standing_height(shape: BodyShape) -> float:
     """The pelvis's height in the standing pose, where thigh and shin lean equally and the soles are flat."""
     lean = next(joint.standing for joint in JOINTS if joint.name == "left_hip_flex")
-    return float(_LEG * np.cos(np.radians(lean)) + geometry.ANKLE_HEIGHT) * shape.legs
+    return float(_LEG * np.cos(np.radians(lean)) + ANKLE_HEIGHT) * shape.legs
 
 
 def _gains(joint: Joint, shape: BodyShape, weight: float, height: float) -> tuple[float, float]:
@@ -62,7 +63,7 @@ def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:
             f' forcerange="{_numbers((-torque, torque))}"/>'
         )
 
-    def element(link: geometry.Link, offset: geometry.Vector) -> list[str]:
+    def element(link: Link, offset: Vector) -> list[str]:
         solids = [
             f'<geom name="{link.name}{index or ""}" type="{solid.kind}" size="{_numbers(solid.size)}"'
             f' pos="{_numbers(solid.centre)}" zaxis="{_numbers(solid.axis)}"'
@@ -81,7 +82,7 @@ def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:
   </option>
   <size memory="512K"/>
   <default>
-    <geom density="{geometry.DENSITY:g}" condim="1" solimp="0.95 0.99 0.001" rgba="0.85 0.62 0.38 1"/>
+    <geom density="{DENSITY:g}" condim="1" solimp="0.95 0.99 0.001" rgba="0.85 0.62 0.38 1"/>
     <joint solimplimit="0.95 0.99 0.001"/>
   </default>
   <worldbody>

@@ -11,6 +11,7 @@ from shapegym.body import geometry
 from shapegym.body.anatomy import LEFT_FOOT, RIGHT_FOOT
 from shapegym.body.mjcf import body_mjcf, standing_height
 from shapegym.body.shape import BodyShape
+from shapegym.body.solids import FOREARM, UPPER_ARM
 
 
 class Sizes(NamedTuple):
@@ -64,7 +65,7 @@ def build_body(shape: BodyShape, integrator: str = "discrete") -> Body:
         mass=float(model.body_mass.sum()),
         pelvis_height=height,
         shoulder_height=height + torso,
-        arm_length=(geometry.UPPER_ARM + geometry.FOREARM) * shape.arms,
+        arm_length=(UPPER_ARM + FOREARM) * shape.arms,
     )
     return Body(shape, model, sizes)
 

@@ -14,6 +14,7 @@ from shapegym.body.avatars import avatar_of
 from shapegym.body.model import build_body
 from shapegym.body.physique import PARTS
 from shapegym.body.shape import BodyShape
+from shapegym.body.solids import ANKLE_HEIGHT
 
 TO_AVATAR = [1, 2, 0]  # the avatar's X, Y and Z are our left, up and forward
 _QPOS = 7 + len(JOINTS)
@@ -90,7 +91,7 @@ def body_pose(shape: BodyShape, qpos: ArrayLike) -> tuple[np.ndarray, np.ndarray
     pose = local_pose(turns @ _LOWERED)
     pose[..., _HANDS, 2] = np.interp(heights[..., _HANDS] / shape.arms, (0.05, 0.2), (_FIST, _RELAXED)) * (-1, 1)
     feet, balls = turns[..., _TOES, :, :], rest[_TOES] - rest[both("ankle")]
-    thickness = geometry.ANKLE_HEIGHT * shape.legs + balls[:, 1]
+    thickness = ANKLE_HEIGHT * shape.legs + balls[:, 1]
     room = (heights[..., _TOES] + rotate(feet, balls)[..., 1] - thickness) / (0.4 * balls[:, 2])
     pose[..., _TOES, 0] = (np.arcsin(feet[..., 1, 2].clip(-1, 1)) + np.arcsin(room.clip(0, 1))).clip(-_TOES_BEND, 0)
     return pose, states[..., TO_AVATAR]

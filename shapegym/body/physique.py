@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from avatar.skeleton import JOINT_INDEX, MIRROR
-from shapegym.body import geometry
+from shapegym.body import solids as base_body
 from shapegym.body.anatomy import SIDES
-from shapegym.body.geometry import Link, Solid
+from shapegym.body.solids import Link, Solid
 
 if TYPE_CHECKING:
     from avatar.runtime.model import Avatar
@@ -113,10 +113,10 @@ def measure_links(model: "Avatar", shape: np.ndarray) -> tuple[float, float, tup
 
     # The ankle's height follows the legs' scale, as on every other body, and the shin takes up the difference.
     leg = between("thigh", "shin") + between("shin", "foot") + at["foot"][2] - sole
-    legs = leg / (geometry.THIGH + geometry.SHIN + geometry.ANKLE_HEIGHT)
+    legs = leg / (base_body.THIGH + base_body.SHIN + base_body.ANKLE_HEIGHT)
     lengths = {"thigh": between("thigh", "shin"), "upper_arm": between("upper_arm", "forearm")}
-    lengths |= {"shin": leg - geometry.ANKLE_HEIGHT * legs - lengths["thigh"], "forearm": between("forearm", "hand")}
-    arms = (lengths["upper_arm"] + lengths["forearm"]) / (geometry.UPPER_ARM + geometry.FOREARM)
+    lengths |= {"shin": leg - base_body.ANKLE_HEIGHT * legs - lengths["thigh"], "forearm": between("forearm", "hand")}
+    arms = (lengths["upper_arm"] + lengths["forearm"]) / (base_body.UPPER_ARM + base_body.FOREARM)
     radii = {link: (own[link].volume / 2 / (np.pi * length)) ** 0.5 for link, length in lengths.items()}
     radii["hand"] = (own["hand"].volume / 2 * 3 / (4 * np.pi)) ** (1 / 3) * 0.9
 
@@ -132,7 +132,7 @@ def measure_links(model: "Avatar", shape: np.ndarray) -> tuple[float, float, tup
     radii["shin"] = min(radii["shin"], hip - 1.5 * _GAP)
     limbs = {link: _bone(link, lengths[link], radii[link]) for link in lengths}
     limbs["hand"] = Solid("sphere", (radii["hand"],), (0, 0, 0))
-    foot, box = np.ptp(own["foot"].span(0)) / _BASE_FOOT, geometry.LIMB_SOLIDS["foot"]
+    foot, box = np.ptp(own["foot"].span(0)) / _BASE_FOOT, base_body.LIMB_SOLIDS["foot"]
     size = (box.size[0] * foot, min(box.size[1] * foot, hip - _GAP), box.size[2] * legs)
     limbs["foot"] = Solid("box", size, (box.centre[0] * foot, 0, box.centre[2] * legs))
     solids: dict[str, tuple[Solid, ...]]
@@ -145,7 +145,7 @@ def measure_links(model: "Avatar", shape: np.ndarray) -> tuple[float, float, tup
         width = min(width, room(height))
         radius = min(depth, thickest, width - 0.005)
         x, _, z = (own[link].forward, 0, height) - at[link]
-        return Solid("capsule", (radius, width - radius), (x, 0, z), geometry.ACROSS, _DENSITY * part.volume)
+        return Solid("capsule", (radius, width - radius), (x, 0, z), base_body.ACROSS, _DENSITY * part.volume)
 
     at["pelvis"] = np.zeros(3)
     belly, chest = 0.44 * shoulder[2], 0.8 * shoulder[2]
@@ -178,6 +178,6 @@ def measure_links(model: "Avatar", shape: np.ndarray) -> tuple[float, float, tup
 
 def _bone(link: str, length: float, radius: float) -> Solid:
     """A capsule that covers the same share of its link as the base body's does."""
-    base = geometry.LIMB_SOLIDS[link]
-    scale = length / getattr(geometry, link.upper())
+    base = base_body.LIMB_SOLIDS[link]
+    scale = length / getattr(base_body, link.upper())
     return Solid("capsule", (radius, max(sum(base.size) * scale - radius, 0.01)), (0, 0, base.centre[2] * scale))

@@ -14,10 +14,10 @@ from avatar.runtime.model import Avatar
 from avatar.runtime.skin import Skin
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, both, rotate, unit
 from shapegym.body import geometry
-from shapegym.body.avatars import avatar_of, shipped_avatar
+from shapegym.body.avatars import avatar_of
 from shapegym.body.motion import body_joints, foot_scale
 from shapegym.body.retarget.signals import ramp
-from shapegym.body.shape import BodyShape
+from shapegym.body.shape import BodyShape, shipped_avatar
 
 #: Metres between a skin's vertices: enough for a whole body on a screen, and for a file that will be seen close up.
 DRAWN, FINE = 0.01, 0.006

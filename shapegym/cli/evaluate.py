@@ -9,7 +9,8 @@ import tyro
 
 from avatar.support.files import check_output
 from shapegym.body.avatars import read_avatar
-from shapegym.body.shape import BODY_SHAPES, parse_shapes
+from shapegym.body.selection import parse_shapes
+from shapegym.body.shape import BODY_SHAPES
 from shapegym.cli.arguments import body_files
 from shapegym.envs.policy import load_policy
 from shapegym.evaluation.benchmark import evaluate

@@ -11,7 +11,7 @@ import tyro
 from avatar.support.files import OutputGuard, atomic_path, check_output, write_text
 from shapegym.body.export import write_mjcf
 from shapegym.body.isaac import isaac_mjcf
-from shapegym.body.shape import parse_shapes
+from shapegym.body.selection import parse_shapes
 from shapegym.envs.policy import load_policy
 from shapegym.policies.skills import decoder_beside
 

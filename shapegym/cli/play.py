@@ -13,7 +13,8 @@ from avatar.motion.formats import SUFFIXES as MOTION_SUFFIXES
 from avatar.motion.samples import sample_motions
 from avatar.support.files import check_output
 from shapegym.body.avatars import read_avatar
-from shapegym.body.shape import BodyShape, parse_shapes
+from shapegym.body.selection import parse_shapes
+from shapegym.body.shape import BodyShape
 from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import BUILT_IN, task_of
 from shapegym.evaluation.imitation import TRACKER

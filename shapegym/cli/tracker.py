@@ -9,7 +9,7 @@ from pathlib import Path
 import tyro
 
 from avatar.support.extras import require_extra
-from shapegym.body.shape import parse_shapes
+from shapegym.body.selection import parse_shapes
 from shapegym.cli.arguments import run_parser
 from shapegym.envs.policy import POLICY_FILE, load_policy
 from shapegym.evaluation.imitation import TRACKER

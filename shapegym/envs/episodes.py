@@ -13,7 +13,8 @@ import numpy as np
 
 from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINTS, STANDING_POSE, TORSO
 from shapegym.body.model import Sizes, build_body
-from shapegym.body.shape import BodyShape, Shapes, resolve_shapes
+from shapegym.body.selection import Shapes, resolve_shapes
+from shapegym.body.shape import BodyShape
 from shapegym.envs.shapes import Continuous, Dealt, Distribution, Ranges, Weights, shape_distribution
 from shapegym.envs.transition import Transition
 from shapegym.policies.skills import HOLD, Skills

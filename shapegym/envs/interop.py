@@ -11,7 +11,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import DependencyNotInstalled
 
-from shapegym.body.shape import BodyShape, is_sampled_avatar
+from shapegym.body.selection import is_sampled_avatar
+from shapegym.body.shape import BodyShape
 from shapegym.envs.shapes import listed_weights
 from shapegym.files import as_argument
 from shapegym.policies.skills import Skills

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from shapegym.body.model import build_body
-from shapegym.body.shape import BODY_SHAPES, BodyShape, Shapes, resolve_shapes
+from shapegym.body.selection import Shapes, resolve_shapes
+from shapegym.body.shape import BODY_SHAPES, BodyShape
 
 Weights = Sequence[float] | np.ndarray | Mapping[BodyShape, float]
 Ranges = Mapping[str, tuple[float, float]]

@@ -9,7 +9,8 @@ import mujoco
 import numpy as np
 
 from shapegym.body.anatomy import CONTROL_HZ
-from shapegym.body.shape import BodyShape, Shapes
+from shapegym.body.selection import Shapes
+from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
 from shapegym.envs.interop import PlainSpec
 from shapegym.envs.registry import task_of

@@ -10,7 +10,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.model import CONDITIONING_SIZE
-from shapegym.body.shape import Shapes
+from shapegym.body.selection import Shapes
 from shapegym.envs.episodes import OBSERVATION_LIMIT, Episodes
 from shapegym.envs.interop import plain_keywords
 from shapegym.envs.shapes import Ranges, Weights

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from shapegym.body.anatomy import CONTROL_HZ
-from shapegym.body.shape import BODY_SHAPES, BodyShape, Shapes, resolve_shapes
+from shapegym.body.selection import Shapes, resolve_shapes
+from shapegym.body.shape import BODY_SHAPES, BodyShape
 from shapegym.envs.registry import task_of
 from shapegym.evaluation.quality import MotionMeter
 from shapegym.evaluation.report import Report

@@ -1,6 +1,6 @@
 """A measure over the grid of leg and arm scales, as a picture."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 from typing import Any
 
@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from shapegym.body.shape import BodyShape
-from shapegym.evaluation.report import MEASURES, Report
+from shapegym.evaluation.measures import MEASURES
 
 _MOST_TICKS = 13
 
@@ -46,16 +46,15 @@ def draw_heat_map(axes: Axes, shapes: Sequence[BodyShape], values: Any, measure:
             axes.text(x, y, shown, ha="center", va="center", color=ink, fontsize=9)
 
 
-def report_figure(report: Report) -> Figure:
-    """A heat map for each measure of `report`."""
-    measures = list(report.by_body)
+def heat_maps(title: str, shapes: Sequence[BodyShape], measures: Mapping[str, Any]) -> Figure:
+    """A heat map for each of `measures`, which has one value a shape."""
     across = min(3, len(measures))
     down = ceil(len(measures) / across)
     figure = Figure(figsize=(4.6 * across, 3.2 * down + 0.8), layout="constrained")
-    figure.suptitle(report.summary(), fontsize=10, parse_math=False)
+    figure.suptitle(title, fontsize=10, parse_math=False)
     for place, measure in enumerate(measures, start=1):
         axes = figure.add_subplot(down, across, place)
-        draw_heat_map(axes, report.shapes, report.values(measure), measure)
+        draw_heat_map(axes, shapes, measures[measure], measure)
         _, _, higher_is_better, limit = MEASURES[measure]
         if limit:
             axes.set_title(f"{axes.get_title()} (natural: at {'least' if higher_is_better else 'most'} {limit:g})")

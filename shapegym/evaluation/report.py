@@ -8,40 +8,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import sqrt
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from avatar.support.files import atomic_path, check_output
 from shapegym.body.shape import BodyShape
 from shapegym.evaluation.captured import captured_walking_jerk
+from shapegym.evaluation.measures import MEASURES
 from shapegym.evaluation.quality import mean_of_measured
 
 FORMAT_VERSION = 1
 SUFFIXES = (".json", ".csv", ".png", ".pdf", ".svg")
 _Z = 1.959964  # 95%
-
-
-class Measure(NamedTuple):
-    """A column of the per-body table. Natural motion is on the better side of `limit`."""
-
-    title: str
-    digits: int
-    higher_is_better: bool = False
-    limit: float | None = None
-
-
-MEASURES = {
-    "success": Measure("success", 3, True),
-    "walking_jerk": Measure("walking jerk", 0),
-    "jerk_ratio": Measure("jerk / captured", 2, limit=1.5),
-    "skating": Measure("skating", 3, limit=0.1),
-    "posture": Measure("posture", 3, True, limit=0.9),
-    "final_jerk": Measure("final jerk", 1, limit=40.0),
-    "world_error": Measure("world error", 3),
-    "pelvis_error": Measure("pelvis error", 3),
-    "jerk_over_reference": Measure("jerk / reference", 2, limit=1.5),
-}
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
@@ -221,9 +200,10 @@ class Report:
                     writer.writeheader()
                     writer.writerows(self.rows)
             else:
-                from shapegym.evaluation.heat_map import report_figure
+                from shapegym.evaluation.heat_map import heat_maps
 
-                report_figure(self).savefig(scratch, dpi=120)
+                columns = {measure: self.values(measure) for measure in self.by_body}
+                heat_maps(self.summary(), self.shapes, columns).savefig(scratch, dpi=120)
 
 
 def cell(number: float, digits: int) -> str:

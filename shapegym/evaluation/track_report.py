@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from shapegym.evaluation.measures import MEASURES
 from shapegym.evaluation.quality import mean_of_measured
-from shapegym.evaluation.report import MEASURES, Report, aligned, cell
+from shapegym.evaluation.report import Report, aligned, cell
 from shapegym.tasks.track import Piece
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shapegym.body.avatars import sample_avatars
-from shapegym.body.shape import BodyShape, parse_shapes
+from shapegym.body.selection import parse_shapes
+from shapegym.body.shape import BodyShape
 from shapegym.policies.skills import Skills
 
 

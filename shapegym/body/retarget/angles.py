@@ -4,11 +4,11 @@ import numpy as np
 
 from avatar.motion.inference.placement import LEG_LENGTH
 from avatar.skeleton import rotate, rotation_between, unit
-from shapegym.body import geometry
 from shapegym.body.anatomy import JOINT_HIGH, JOINT_LOW, JOINTS, SIDES
 from shapegym.body.retarget.kinematics import AXES, HINGES, Pose, hinge_rotations
 from shapegym.body.retarget.performance import Performance
 from shapegym.body.retarget.signals import limit_speed, ramp, smooth
+from shapegym.body.solids import SHOULDER, WAIST
 
 #: Radians a second. Near a gimbal lock or across a hinge's forbidden range, angles would otherwise jump.
 MAX_SPEED = np.array([18.0 if joint.link.endswith(("thigh", "shin", "foot")) else 12.0 for joint in JOINTS])
@@ -53,10 +53,10 @@ def copy_pose(performance: Performance) -> Pose:
     fps, turned, hips = performance.fps, performance.rotations, performance.centre("hip")
     angles, pelvis = np.zeros((len(hips), len(JOINTS))), turned["pelvis"]
     # One joint stands in for the whole spine, so it bends until the shoulders lie in the performer's direction.
-    waist = geometry.WAIST * pelvis[..., 2]
+    waist = WAIST * pelvis[..., 2]
     trunk = unit(performance.centre("shoulder") - hips)
     along = np.vecdot(waist, trunk)[:, None]
-    reach = along + np.sqrt(along**2 + (geometry.SHOULDER - geometry.WAIST) ** 2 - geometry.WAIST**2)
+    reach = along + np.sqrt(along**2 + (SHOULDER - WAIST) ** 2 - WAIST**2)
     chest = rotation_between(turned["spine3"][..., 2], reach * trunk - waist) @ turned["spine3"]
     torso = aim_link(angles, "torso", pelvis, chest, fps)
     aim_link(angles, "head", torso, turned["head"], fps)

@@ -10,6 +10,7 @@ from shapegym.body import geometry
 from shapegym.body.anatomy import JOINTS, LEFT_FOOT, LEFT_HAND, LINKS, RIGHT_FOOT, RIGHT_HAND
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
+from shapegym.body.solids import Solid
 
 FEET, HANDS = [LEFT_FOOT, RIGHT_FOOT], [LEFT_HAND, RIGHT_HAND]
 AXES = np.array([joint.axis for joint in JOINTS])
@@ -120,7 +121,7 @@ class Kinematics:
         return self.mass_shares @ self.link_centres(placed)
 
 
-def _capsule(solid: geometry.Solid) -> tuple[float, np.ndarray]:
+def _capsule(solid: Solid) -> tuple[float, np.ndarray]:
     if solid.kind == "box":
         length, width, _ = solid.size
         return 1.2 * width, np.array([length - 0.7 * width, 0, 0])

@@ -4,8 +4,8 @@ import mujoco
 import numpy as np
 
 from shapegym.body.anatomy import CONTROL_HZ, JOINT_NAMES, LEFT_FOOT, RIGHT_FOOT, SIDES, STANDING_POSE
-from shapegym.body.geometry import ANKLE_HEIGHT
 from shapegym.body.model import Body
+from shapegym.body.solids import ANKLE_HEIGHT
 
 _FEET = [1 + LEFT_FOOT, 1 + RIGHT_FOOT]
 _ANKLES = [JOINT_NAMES.index(f"{side}_ankle_flex") for side in SIDES]

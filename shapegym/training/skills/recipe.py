@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 
 from shapegym.body.avatars import sample_avatars
-from shapegym.body.shape import BodyShape, parse_shapes
+from shapegym.body.selection import parse_shapes
+from shapegym.body.shape import BodyShape
 
 Method = Literal["universal", "baseline", "randomized", "shape-aware"]
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from avatar.motion import Motion
 from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, HEAD, LEFT_FOOT, RIGHT_FOOT, STANDING_POSE, TORSO
-from shapegym.body.geometry import HEAD_TOP
 from shapegym.body.model import Sizes, build_body
 from shapegym.body.shape import BodyShape
+from shapegym.body.solids import HEAD_TOP
 from shapegym.policies.skills import HOLD, follower_blocks
 from shapegym.sim.cpu import ALL, Simulations
 from shapegym.sim.simulators import MUJOCO, Engine

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from shapegym.body.avatars import sample_avatars
-from shapegym.body.shape import BodyShape, parse_shapes
+from shapegym.body.selection import parse_shapes
+from shapegym.body.shape import BodyShape
 
 
 @dataclass(frozen=True)

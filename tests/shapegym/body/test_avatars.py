@@ -12,7 +12,7 @@ import shapegym
 from shapegym import BodyShape, sample_avatars
 from shapegym.body.isaac import isaac_mjcf
 from shapegym.body.model import build_body
-from shapegym.body.shape import parse_shapes
+from shapegym.body.selection import parse_shapes
 from shapegym.envs.contract import trained_on
 
 
