@@ -4,6 +4,7 @@ import os
 from importlib import import_module
 from types import ModuleType
 
+from shapegym.body import mirror
 from shapegym.body.anatomy import JOINT_NAMES, LINKS
 from shapegym.body.avatars import sample_avatars
 from shapegym.body.motion import as_motion
@@ -41,6 +42,7 @@ __all__ = [
     "evaluate",
     "imitate",
     "load_policy",
+    "mirror",
     "register_task",
     "rewards",
     "sample_avatars",

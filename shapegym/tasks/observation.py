@@ -2,12 +2,24 @@
 
 import numpy as np
 
+from shapegym.body import mirror
 from shapegym.body.anatomy import HEAD, LEFT_FOOT, LEFT_HAND, PELVIS, RIGHT_FOOT, RIGHT_HAND
 from shapegym.body.model import CONDITIONING_SIZE, Sizes
 from shapegym.sim.state import Array, State
 
 EXTREMITIES = (HEAD, LEFT_HAND, RIGHT_HAND, LEFT_FOOT, RIGHT_FOOT)
 _EXTREMITY_INDICES = np.array(EXTREMITIES)
+EXTREMITY_VECTORS = mirror.per_link(EXTREMITIES, mirror.VECTOR)
+#: How the blocks of `observe_body`, and the conditioning vector, mirror.
+BODY_MIRRORS = {
+    **dict.fromkeys(("pelvis_height", "shape"), mirror.SCALAR),
+    **dict.fromkeys(("up", "pelvis_velocity", "com_position", "com_velocity"), mirror.VECTOR),
+    **dict.fromkeys(("joint_angles", "joint_speeds", "joint_targets"), mirror.HINGES),
+    "pelvis_angular_velocity": mirror.ANGULAR,
+    "extremity_positions": EXTREMITY_VECTORS,
+    "extremity_heights": mirror.per_link(EXTREMITIES),
+    "foot_contacts": mirror.pair(),
+}
 
 
 def observe_body(state: State) -> dict[str, Array]:

@@ -7,15 +7,23 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch
 
+from shapegym.body import mirror
 from shapegym.body.anatomy import CONTROL_HZ, PELVIS
 from shapegym.body.model import Body
 from shapegym.body.shape import BodyShape
 from shapegym.sim.state import State
-from shapegym.tasks.observation import EXTREMITIES
+from shapegym.tasks.observation import EXTREMITIES, EXTREMITY_VECTORS
 
 # Frames ahead that a follower sees.
 LOOKAHEAD = {"next": 1, "soon": 5, "later": 12}
 _AHEAD = np.array(list(LOOKAHEAD.values()))
+#: How the blocks of `Reference.observe` mirror.
+REFERENCE_MIRRORS = {
+    "next_velocity": mirror.VECTOR,
+    **{f"{when}_{name}": mirror.VECTOR for when in LOOKAHEAD for name in ("position", "forward", "up")},
+    **{f"{when}_extremity_positions": EXTREMITY_VECTORS for when in LOOKAHEAD},
+    **dict.fromkeys(("next_joint_angles", "soon_joint_angles"), mirror.HINGES),
+}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from types import MappingProxyType
 import numpy as np
 
 from shapegym.body.anatomy import JOINTS, STANDING_POSE
+from shapegym.body.mirror import Mirror
 from shapegym.body.model import Sizes
 from shapegym.body.shape import BodyShape
 from shapegym.sim.state import Array, Memory, State
@@ -55,6 +56,8 @@ class Task(ABC):
     # True promises that the mirror image of an episode is as good, and that `observe` returns only pelvis-frame
     # vectors (3 wide) and numbers that mirroring leaves alone. Training then shares what each side learns.
     symmetric: bool = False
+    # For a symmetric task that observes anything else: how each block of `observe` mirrors, from `shapegym.mirror`.
+    mirrors: Mapping[str, Mirror] | None = None
     # What an episode remembers, by name: one episode's default value, which also gives the shape and the type.
     memory: Memory = MappingProxyType({})
 

@@ -15,7 +15,7 @@ from shapegym.motions.table import FEET, FrameTable, reference_frames
 from shapegym.sim.state import Array, Memory, State
 from shapegym.tasks.reference import LOOKAHEAD, Reference, natural_pace, retimed
 from shapegym.tasks.task import Bodies, Random, Start, Task
-from shapegym.tasks.track_observation import BASE_STATURE, observe_reference
+from shapegym.tasks.track_observation import BASE_STATURE, TRACK_MIRRORS, observe_reference
 
 PIECE_SECONDS = 10.0
 LOST = 0.3  # the mean link error at which a clip is lost, as a share of stature
@@ -56,6 +56,7 @@ class Track(Task):
 
     episode_seconds = 1e6  # an episode ends with its piece
     symmetric = True
+    mirrors = MappingProxyType(TRACK_MIRRORS)
     memory = MappingProxyType(
         {
             "run": np.array(0),  # in `table`

@@ -6,12 +6,13 @@ body's stature, a metre on the base body, and speeds in units that grow with its
 
 import numpy as np
 
+from shapegym.body import mirror
 from shapegym.body.anatomy import CONTROL_HZ, PELVIS, TORSO
 from shapegym.body.geometry import stature
 from shapegym.body.shape import BodyShape
 from shapegym.motions.table import FEET, FrameTable
 from shapegym.sim.state import State
-from shapegym.tasks.observation import EXTREMITIES
+from shapegym.tasks.observation import EXTREMITIES, EXTREMITY_VECTORS
 
 BASE_STATURE = stature(BodyShape())
 AHEAD = (4, 8, 13, 20, 30)  # frames
@@ -20,6 +21,19 @@ _EXTREMITIES = np.array(EXTREMITIES)
 # A reference that is further off, or turned further, is shown as if it were only this far. A body that has fallen
 # behind then sees nothing unfamiliar, and keeps closing the gap.
 _MOST_DISTANCE, _MOST_TURN = 0.5, 1.2
+#: How the blocks of `observe_reference` mirror.
+TRACK_MIRRORS = {
+    **dict.fromkeys(("reference_offset", "travel_velocity", "next_travel_velocity"), mirror.VECTOR),
+    **dict.fromkeys(("pelvis_axes", "torso_axes", "next_pelvis_axes", "ahead_pelvis_axes"), mirror.VECTOR),
+    "ahead_travel_vector_list": mirror.VECTOR,
+    **dict.fromkeys(("toe_vector_pairs", "sole_vector_pairs", "next_toe_vector_pairs"), mirror.pair(mirror.VECTOR)),
+    **dict.fromkeys(("foot_velocity_vector_pairs", "ahead_foot_vector_pairs"), mirror.pair(mirror.VECTOR)),
+    **dict.fromkeys(("balance_extremity_positions", "next_balance_extremity_positions"), EXTREMITY_VECTORS),
+    **dict.fromkeys(("corner_number_pairs", "clearance_number_pairs"), mirror.pair()),
+    "next_angular_velocity": mirror.ANGULAR,
+    **dict.fromkeys(("next_joint_angles", "next_joint_speeds", "soon_joint_angles"), mirror.HINGES),
+    **dict.fromkeys(("time_left", "rising"), mirror.SCALAR),
+}
 
 
 def _about_z(angle: np.ndarray) -> np.ndarray:

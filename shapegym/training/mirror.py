@@ -1,19 +1,18 @@
-"""How observations and actions change when the body's left and right are swapped."""
+"""The mirrors of networks' inputs and outputs, put together from what their blocks declare.
+
+A lopsided body's mirror image is the body with its sides swapped. The two have the same conditioning vector, so a
+symmetric network is right for it too, and learns both at once.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from shapegym.body.anatomy import LEFT_FOOT, MIRROR_JOINTS, MIRROR_LINKS, MIRROR_SIGNS, RIGHT_FOOT
-from shapegym.tasks.observation import EXTREMITIES
+from shapegym.body.mirror import HINGES, SCALAR, VECTOR, Mirror, permuted
+from shapegym.tasks.observation import BODY_MIRRORS
+from shapegym.tasks.task import Task
 
-
-class Mirror(NamedTuple):
-    """The mirror image of `x` is `x[..., order] * signs`."""
-
-    order: np.ndarray
-    signs: np.ndarray
+ACTION = HINGES
 
 
 def unchanged(width: int) -> Mirror:
@@ -25,46 +24,33 @@ def swapped_halves(width: int) -> Mirror:
     return Mirror(np.roll(np.arange(width), width // 2), np.ones(width))
 
 
-def _of_links(links: tuple[int, ...], signs: tuple[float, ...]) -> Mirror:
-    opposite = np.array([links.index(MIRROR_LINKS[link]) for link in links])
-    return Mirror((len(signs) * opposite[:, None] + np.arange(len(signs))).ravel(), np.tile(signs, len(links)))
-
-
-ACTION = Mirror(MIRROR_JOINTS, MIRROR_SIGNS)
-_VECTOR = Mirror(np.arange(3), np.array([1.0, -1.0, 1.0]))
-_PAIR = Mirror(np.array([1, 0]), np.ones(2))
-_BY_SUFFIX = {
-    "angular_velocity": Mirror(np.arange(3), np.array([-1.0, 1.0, -1.0])),
-    "joint_angles": ACTION,
-    "joint_speeds": ACTION,
-    "joint_targets": ACTION,
-    "extremity_positions": _of_links(EXTREMITIES, (1.0, -1.0, 1.0)),
-    "extremity_heights": _of_links(EXTREMITIES, (1.0,)),
-    "foot_contacts": _PAIR,
-}
-# Blocks that hold any number of these, end to end.
-_REPEATED = {
-    "pelvis_axes": _VECTOR,
-    "torso_axes": _VECTOR,
-    "vector_list": _VECTOR,
-    "vector_pairs": _of_links((LEFT_FOOT, RIGHT_FOOT), (1.0, -1.0, 1.0)),
-    "number_pairs": _PAIR,
-}
-
-
-def of_layout(layout: Mapping[str, int]) -> Mirror:
-    """The mirror of an observation. Blocks not known by name are vectors if 3 wide, and otherwise unchanged."""
-    blocks = []
-    for name, width in layout.items():
-        known = (mirror for suffix, mirror in _BY_SUFFIX.items() if name.endswith(suffix))
-        other = _VECTOR if width == 3 else (swapped_halves if name.endswith("latent") else unchanged)(width)
-        units = [unit for suffix, unit in _REPEATED.items() if name.endswith(suffix)]
-        blocks += units * (width // len(units[0].order)) if units else [next(known, other)]
-    return joined(blocks)
-
-
 def joined(blocks: Sequence[Mirror]) -> Mirror:
     """The mirror of the blocks' values laid end to end."""
     starts = np.cumsum([0, *(len(block.order) for block in blocks[:-1])])
     order = np.concatenate([start + block.order for start, block in zip(starts, blocks, strict=True)])
     return Mirror(order, np.concatenate([block.signs for block in blocks]))
+
+
+def of_layout(layout: Mapping[str, int], declared: Mapping[str, Mirror]) -> Mirror:
+    """The mirror of an observation whose blocks have the widths `layout`."""
+    return joined([_filling(name, width, declared.get(name)) for name, width in layout.items()])
+
+
+def of_task(task: Task | type[Task], layout: Mapping[str, int]) -> Mirror:
+    """The mirror of a symmetric task's whole observation, the body's own blocks included."""
+    promised = {name: VECTOR if width == 3 else SCALAR for name, width in layout.items()}
+    return of_layout(layout, {**(promised if task.mirrors is None else task.mirrors), **BODY_MIRRORS})
+
+
+def _filling(name: str, width: int, declared: Mirror | None) -> Mirror:
+    if not isinstance(declared, Mirror):
+        raise ValueError(f"mirrors must hold a Mirror for the block {name!r}, such as mirror.VECTOR, not {declared!r}")
+    order, signs = map(np.asarray, declared)
+    own = np.arange(order.size)
+    is_permutation = order.dtype.kind in "iu" and signs.shape == own.shape and np.array_equal(np.sort(order), own)
+    undoes_itself = is_permutation and (order[order] == own).all() and (signs[order] == signs).all()
+    if not (undoes_itself and (np.abs(signs) == 1).all()):
+        raise ValueError(f"The mirror of {name!r} must swap numbers in pairs, with signs of 1 or -1 that agree in each")
+    if not order.size or width % order.size:
+        raise ValueError(f"The mirror of {name!r} is for {order.size} numbers, but the block has {width}")
+    return permuted(np.arange(width // order.size), Mirror(order, signs))

@@ -6,7 +6,8 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor, nn
 
-from shapegym.training.mirror import Mirror, swapped_halves, unchanged
+from shapegym.body.mirror import Mirror
+from shapegym.training.mirror import swapped_halves, unchanged
 
 
 def block_slices(layout: Mapping[str, int]) -> dict[str, slice]:

@@ -39,7 +39,7 @@ class _Actor(nn.Module):
 class ShapePolicy(ActorCriticPolicy):
     """Normalises observations itself, so its weights are all that is needed to run it.
 
-    `layout` is the environment's `observation_layout`.
+    `layout` is the environment's `observation_layout`. Given its mirror, `inputs`, the networks are symmetric.
     """
 
     initial_log_std: Tensor
@@ -48,26 +48,25 @@ class ShapePolicy(ActorCriticPolicy):
         self,
         *args: Any,
         layout: Mapping[str, int],
-        symmetric: bool,
+        inputs: mirror.Mirror | None,
         recipe: Recipe,
         **kwargs: Any,
     ) -> None:
-        self._design = (layout, symmetric, recipe)
+        self._design = (layout, inputs, recipe)
         super().__init__(*args, **kwargs)
         self.quiet_chance = 0.0  # the chance at each step that an exploring environment falls quiet
         self.quiet_steps: list[np.ndarray] = []
         self._quiet = np.zeros(1, dtype=bool)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        layout, symmetric, recipe = self._design
+        layout, inputs, recipe = self._design
         width = sum(layout.values())
-        inputs = mirror.of_layout(layout)
         outputs = mirror.swapped_halves(self.action_space.shape[0]) if recipe.skills else mirror.ACTION  # type: ignore[index]
         actor, critic = (
-            perceptron(width, recipe.hidden, len(out.order), mirrors=(inputs, out) if symmetric else None, gain=gain)
+            perceptron(width, recipe.hidden, len(out.order), mirrors=(inputs, out) if inputs else None, gain=gain)
             for out, gain in ((outputs, 0.02), (mirror.unchanged(1), 0.3))
         )
-        normalizer = Normalizer(width, inputs if symmetric else None)
+        normalizer = Normalizer(width, inputs)
         angles = block_slices(layout)["joint_angles"]
         self.net_arch = []
         self._build_mlp_extractor()

@@ -9,6 +9,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
 from shapegym.envs.sb3 import ShapeVecEnv
+from shapegym.training import mirror
 from shapegym.training.policy import ShapePolicy
 from shapegym.training.recipe import Recipe
 
@@ -34,7 +35,7 @@ class ShapePPO(PPO):
     def __init__(self, env: ShapeVecEnv, recipe: Recipe, device: str) -> None:
         self.recipe = recipe
         self.actor_rate = 5e-4
-        episodes = env.episodes
+        episodes, layout = env.episodes, env.episodes.observation_layout
         super().__init__(
             ShapePolicy,
             VecNormalize(env, norm_obs=False, gamma=recipe.gamma),
@@ -50,8 +51,8 @@ class ShapePPO(PPO):
             seed=recipe.seed,
             device=device,
             policy_kwargs={
-                "layout": episodes.observation_layout,
-                "symmetric": episodes.task.symmetric,
+                "layout": layout,
+                "inputs": mirror.of_task(episodes.task, layout) if episodes.task.symmetric else None,
                 "recipe": recipe,
             },
         )

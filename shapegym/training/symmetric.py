@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shapegym.training.mirror import Mirror
+from shapegym.body.mirror import Mirror
 
 
 class EvenOdd(nn.Module):

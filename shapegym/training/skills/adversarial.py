@@ -14,7 +14,7 @@ from shapegym.training.skills.adversary import Adversary, diversity_loss
 from shapegym.training.skills.distillation import StudentLearner
 from shapegym.training.skills.embedding import Embedding, LatentNetwork
 from shapegym.training.skills.recipe import SkillRecipe
-from shapegym.training.skills.roaming import MOTION_LAYOUT, roaming_layout
+from shapegym.training.skills.roaming import MOTION_MIRROR, roaming_layout
 from shapegym.training.skills.updates import REFRESH, PolicyGradient, Rollout, descend, log_density
 
 _GAMMA = 0.98
@@ -52,7 +52,7 @@ class AdversarialLearner(nn.Module):
         super().__init__()
         self._recipe, self._borrowed = recipe, (student, Explorer(student.agent, recipe.latent_size))
         self.critic = LatentNetwork(recipe, _CRITIC_HIDDEN, mirror.unchanged(1), gain=0.3)
-        self.adversary = Adversary(mirror.of_layout(MOTION_LAYOUT), recipe.latent_size)
+        self.adversary = Adversary(MOTION_MIRROR, recipe.latent_size)
         self.register_buffer("rate", torch.tensor(2e-5))
         self.to(device)
         groups = [{"params": part.parameters()} for part in (student.agent, self.critic, self.adversary)]

@@ -18,7 +18,7 @@ class Adversary(nn.Module):
     def __init__(self, motion: mirror.Mirror, latent_size: int) -> None:
         super().__init__()
         self.normalizer = Normalizer(len(motion.order), motion)
-        outputs = mirror.of_layout({"logit": 1, "latent": latent_size})
+        outputs = mirror.joined([mirror.unchanged(1), mirror.swapped_halves(latent_size)])
         self.network = perceptron(len(motion.order), _HIDDEN, 1 + latent_size, mirrors=(motion, outputs), gain=0.5)
 
     def forward(self, motion: Tensor, latent: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE
 from shapegym.policies.skills import HOLD
 from shapegym.training import mirror
 from shapegym.training.networks import Normalizer, block_slices, perceptron
-from shapegym.training.skills.layouts import RADIANS_AN_OUTPUT, Pick, decoder_layout, encoder_layout
+from shapegym.training.skills.layouts import MIRRORS, RADIANS_AN_OUTPUT, Pick, decoder_layout, encoder_layout
 from shapegym.training.skills.recipe import SkillRecipe
 
 LATENT_DEVIATIONS = 3.0  # a latent of 1, as users give it, is this many deviations of the prior
@@ -33,8 +33,9 @@ class LatentNetwork(nn.Module):
         self.layout, self.on_sphere = decoder_layout(recipe.method), recipe.method != "universal"
         sensed = decoder_layout("baseline") if self.on_sphere else self.layout
         self._width = sum(sensed.values())
-        self.normalizer = Normalizer(self._width, mirror.of_layout(sensed))
-        inputs = mirror.of_layout(sensed | {"latent": recipe.latent_size})
+        observed = mirror.of_layout(sensed, MIRRORS)
+        self.normalizer = Normalizer(self._width, observed)
+        inputs = mirror.joined([observed, mirror.swapped_halves(recipe.latent_size)])
         self.network = perceptron(len(inputs.order), hidden, len(output.order), mirrors=(inputs, output), gain=gain)
         self.frozen, self.correction = recipe.method == "shape-aware", None
         if self.frozen:
@@ -82,9 +83,9 @@ class Encoder(nn.Module):
     def __init__(self, recipe: SkillRecipe) -> None:
         super().__init__()
         self.layout, size = encoder_layout(recipe.method), recipe.latent_size
-        inputs = mirror.of_layout(self.layout)
+        inputs = mirror.of_layout(self.layout, MIRRORS)
         self.normalizer = Normalizer(len(inputs.order), inputs)
-        outputs = mirror.of_layout({"mean_latent": size, "spread_latent": size})
+        outputs = mirror.joined([mirror.swapped_halves(size)] * 2)  # the mean, then the spread
         self.network = perceptron(
             len(inputs.order), recipe.student_hidden, 2 * size, mirrors=(inputs, outputs), gain=0.5
         )

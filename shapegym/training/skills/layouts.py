@@ -7,17 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from shapegym.body.mirror import SCALAR
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
 from shapegym.policies.skills import decoder_blocks, follower_blocks
 from shapegym.sim.cpu import Simulations
-from shapegym.tasks.reference import Reference
+from shapegym.tasks.observation import BODY_MIRRORS
+from shapegym.tasks.reference import REFERENCE_MIRRORS, Reference
 from shapegym.training.networks import block_slices
 from shapegym.training.skills.recipe import Method
 
 RADIANS_AN_OUTPUT = 0.5
 # On one body the hinges determine these. A decoder that leaned on them would be lost on every other body.
 _LENGTHS = ("pelvis_height", "com_position", "extremity_positions", "extremity_heights")
+#: How every block of these layouts mirrors.
+MIRRORS = BODY_MIRRORS | REFERENCE_MIRRORS | {"lift": SCALAR}
 
 
 @cache

@@ -5,24 +5,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shapegym.body.anatomy import JOINTS, PELVIS
+from shapegym.body.anatomy import PELVIS
+from shapegym.body.mirror import ANGULAR, HINGES, SCALAR, VECTOR
 from shapegym.body.model import Body
 from shapegym.policies.skills import decoder_blocks
 from shapegym.sim.simulators import MUJOCO, Engine
+from shapegym.training.mirror import joined
 from shapegym.training.skills.layouts import decoder_layout
 from shapegym.training.skills.playlist import Playlist
 from shapegym.training.skills.tracking import knock_down, servo
 
 FRAMES = 10  # that the discriminator and the skill encoder see at once
-_FRAME_LAYOUT = {"height": 1, "up": 3, "velocity": 3, "angular_velocity": 3, "joint_angles": len(JOINTS)}
-MOTION_LAYOUT = {f"{frame}_{name}": width for frame in range(FRAMES) for name, width in _FRAME_LAYOUT.items()}
+#: A frame is the pelvis's height, up, velocity and angular velocity, then the hinges' angles.
+MOTION_MIRROR = joined([SCALAR, VECTOR, VECTOR, ANGULAR, HINGES] * FRAMES)
 _EPISODE_STEPS, _LONGEST_HOLD, _RECOVERY_STEPS = 300, 150, 210
 _FALL_CHANCE = 0.1
 
 
 def roaming_layout(latent_size: int) -> dict[str, int]:
     """`motion` is the body's last frames, and `captured` as many from a random place in its clips."""
-    window = sum(MOTION_LAYOUT.values())
+    window = len(MOTION_MIRROR.order)
     return decoder_layout("universal") | {"latent": latent_size, "motion": window, "captured": window}
 
 

@@ -11,7 +11,7 @@ from shapegym.body.anatomy import ACTION_SCALE
 from shapegym.training import mirror
 from shapegym.training.networks import Normalizer, block_slices, perceptron
 from shapegym.training.ppo import adapted_rate, annealing
-from shapegym.training.skills.layouts import RADIANS_AN_OUTPUT, tracker_layout
+from shapegym.training.skills.layouts import MIRRORS, RADIANS_AN_OUTPUT, tracker_layout
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.updates import REFRESH, PolicyGradient, Rollout, descend, log_density
 
@@ -24,7 +24,7 @@ class Tracker(nn.Module):
 
     def __init__(self, hidden: Sequence[int], noise: float) -> None:
         super().__init__()
-        inputs, self._blocks = mirror.of_layout(tracker_layout()), block_slices(tracker_layout())
+        inputs, self._blocks = mirror.of_layout(tracker_layout(), MIRRORS), block_slices(tracker_layout())
         self.normalizer = Normalizer(len(inputs.order), inputs)
         self.network = perceptron(
             len(inputs.order), hidden, len(ACTION_SCALE), mirrors=(inputs, mirror.ACTION), gain=0.02
@@ -51,7 +51,7 @@ class TrackerLearner(nn.Module):
         super().__init__()
         self._recipe = recipe
         self.agent = Tracker(recipe.tracker_hidden, recipe.noise)
-        inputs = mirror.of_layout(tracker_layout())
+        inputs = mirror.of_layout(tracker_layout(), MIRRORS)
         self.critic = perceptron(
             len(inputs.order), recipe.tracker_hidden, 1, mirrors=(inputs, mirror.unchanged(1)), gain=0.3
         )

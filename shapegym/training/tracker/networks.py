@@ -34,7 +34,7 @@ class _Controller(nn.Module):
 
     def __init__(self, task: type[Task], hidden: Sequence[int]) -> None:
         super().__init__()
-        self.blocks, inputs = block_slices(_layout(task)), mirror.of_layout(_layout(task))
+        self.blocks, inputs = block_slices(_layout(task)), mirror.of_task(task, _layout(task))
         self.normalizer, self.parts = Normalizer(len(inputs.order), inputs, limit=8.0), EvenOdd(inputs)
         self.network = SymmetricPerceptron(self.parts.widths, hidden, mirror.ACTION, gain=0.05)
         for name, values in (("saturation", SATURATION), ("standing", STANDING_POSE), ("scale", ACTION_SCALE)):

@@ -4,6 +4,7 @@ import torch
 
 from avatar.support.soap import Soap
 from shapegym.body.anatomy import MIRROR_JOINTS, MIRROR_SIGNS
+from shapegym.body.mirror import HINGES, VECTOR
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
@@ -13,6 +14,7 @@ from shapegym.tasks.location import Location
 from shapegym.tasks.reference import Reference
 from shapegym.training import mirror
 from shapegym.training.networks import Normalizer, Reflect, perceptron
+from shapegym.training.skills.layouts import MIRRORS
 
 SHAPE = BodyShape(1.3, 0.8)
 
@@ -37,7 +39,7 @@ def mirrored_pair(task):
 @pytest.mark.parametrize("task", [GetUp, Location])
 def test_the_mirror_of_an_observation_is_what_a_mirrored_body_observes(task):
     episodes, step = mirrored_pair(task)
-    order, signs = mirror.of_layout(episodes.observation_layout)
+    order, signs = mirror.of_task(task, episodes.observation_layout)
     assert np.abs(step.observation[0] - step.observation[1]).max() > 0.1
     np.testing.assert_allclose(step.observation[0, order] * signs, step.observation[1], atol=2e-2)
     np.testing.assert_allclose(step.reward[0], step.reward[1], atol=1e-3)
@@ -49,14 +51,14 @@ def test_a_follower_sees_a_mirrored_reference_as_the_mirror_says():
     qpos[:, 3:7] /= np.linalg.norm(qpos[:, 3:7], axis=1, keepdims=True)
     reference = Reference.joined([Reference.of(build_body(SHAPE), each) for each in (qpos, mirrored_qpos(qpos))])
     blocks = follower_blocks(episodes.sim.state(), reference, np.array([0, 14]))
-    order, signs = mirror.of_layout({name: block.shape[1] for name, block in blocks.items()})
+    order, signs = mirror.of_layout({name: block.shape[1] for name, block in blocks.items()}, MIRRORS)
     first, second = np.hstack(list(blocks.values()))
     np.testing.assert_allclose(first[order] * signs, second, atol=2e-2)
 
 
 def test_a_mirrored_network_gives_the_mirrored_output():
     torch.manual_seed(0)
-    inputs = mirror.of_layout({"up": 3, "joint_angles": 28, "latent": 6})
+    inputs = mirror.joined([VECTOR, HINGES, mirror.swapped_halves(6)])
     normalizer = Normalizer(37, inputs)
     normalizer.update(torch.rand(50, 37))
     network = torch.nn.Sequential(normalizer, perceptron(37, (16, 12), 28, mirrors=(inputs, mirror.ACTION)))

@@ -7,6 +7,7 @@ import torch
 import avatar
 import shapegym
 from shapegym import BodyShape
+from shapegym.body.mirror import HINGES, SCALAR, VECTOR, pair
 from shapegym.cli import main
 from shapegym.motions.clips import resolve_clips
 from shapegym.training import mirror
@@ -26,7 +27,7 @@ def mirrored(values, by):
 
 @pytest.mark.parametrize("output", [mirror.ACTION, mirror.unchanged(1)], ids=["action", "value"])
 def test_a_mirrored_input_gives_the_mirrored_output(output):
-    inputs = mirror.of_layout({"joint_angles": 28, "velocity": 3, "toe_vector_pairs": 12, "height": 1})
+    inputs = mirror.joined([HINGES, VECTOR, pair(VECTOR), pair(VECTOR), SCALAR])
     parts, values = EvenOdd(inputs), torch.randn(5, 44)
     network = SymmetricPerceptron(parts.widths, (32, 16), output, gain=1.0)
     torch.testing.assert_close(parts(values).norm(dim=1), values.norm(dim=1))
