@@ -38,7 +38,7 @@ class TrackerRecipe:
     noise: tuple[float, float] = (0.6, 0.3)
     """Exploration at the start and at the end, as a share of each hinge's torque limit."""
 
-    smoothness: float = 0.08
+    smoothness: float = 0.04
     """The weight of a loss on how the actor's corrections change from step to step."""
     averaging: float = 0.03
     """The share of each update's weights that goes into their running mean, which is what is exported."""
