@@ -16,7 +16,7 @@ from shapegym.evaluation.imitation import TRACKER
 from shapegym.evaluation.rollout import finish_episodes, start_episodes
 from shapegym.motions.clips import resolve_clips
 from shapegym.tasks.track import Piece
-from shapegym.training.checkpoint import WEIGHTS_FILE
+from shapegym.training.folder import WEIGHTS_FILE
 
 SHOVE, SHOVE_STEP, REJOINED = 3.0, 2 * CONTROL_HZ, 0.1  # m/s; when; the link error, as a share of stature
 

@@ -16,6 +16,8 @@ from avatar.skeleton import NUM_JOINTS
 from avatar.support.extras import require_extra
 from avatar.support.files import EXPORTED
 
+#: One entry for each round of training that a network has had.
+History = list[dict[str, Any]]
 NETWORKS = ("vjointer", "pose_prior", "sdf")
 _CHUNK = 8192  # points evaluated at once, over all bodies, which bounds the memory of inference
 
@@ -62,6 +64,11 @@ class TorchAvatar(nn.Module):
     def forward(self, points: Tensor, shape: Tensor, pose: Tensor, translation: Tensor | None = None) -> Tensor:
         """Signed distances in metres, negative inside."""
         return self.query(points, shape, pose, translation)[0]
+
+
+def stored(name: str, value: Tensor) -> Tensor:
+    """`value` as it is saved: weight matrices in half precision, which moves the surface by about 0.01 mm."""
+    return value.half() if name.endswith(".weight") and value.ndim > 1 else value
 
 
 def restore(name: str, state: dict[str, Tensor]) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from avatar.networks.model import History, stored
 from avatar.support import distributed
-from avatar.training.checkpoints import History, save_checkpoint
+from avatar.support.checkpoints import read_tensors, write_tensors
 
 Step = Callable[[], dict[str, Tensor]]
 _REPORT_SECONDS = 20
@@ -61,8 +62,19 @@ def run_round(network: nn.Module, step: Step, plan: Round) -> Iterator[tuple[int
             )
             hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
             record = plan.settings | {"steps": done, "seconds": round(now - start), "device": hardware}
-            save_checkpoint(plan.checkpoint, network, [*plan.history, record])
+            state = {name: stored(name, value) for name, value in network.state_dict().items()}
+            write_tensors(plan.checkpoint, state, {"history": [*plan.history, record]})
             reported, totals, counted = now, torch.zeros_like(totals), 0
+
+
+def read_network(checkpoint: Path) -> tuple[dict[str, Tensor], History]:
+    """The weights that `run_round` wrote, and their training."""
+    if not checkpoint.is_file():
+        raise FileNotFoundError(f"{checkpoint} does not exist; `avatar train` writes it")
+    state, record = read_tensors(checkpoint)
+    if "history" not in record:
+        raise ValueError(f"{checkpoint} is not the checkpoint of an avatar's network")
+    return state, record["history"]
 
 
 def _as_graph(step: Step) -> Step:

@@ -75,9 +75,8 @@ def _train_network(stage: Stage, run: Path, data: Path, training: Training, proc
     import torch
 
     from avatar.networks.model import read_exported, restore
-    from avatar.training.checkpoints import load_checkpoint
     from avatar.training.initial import initial_field
-    from avatar.training.loop import Round
+    from avatar.training.loop import Round, read_network
     from avatar.training.sampling import Sampler
     from avatar.training.train_autoencoder import initial_autoencoder, train_pose_prior, train_vjointer
     from avatar.training.train_field import train_field
@@ -88,7 +87,7 @@ def _train_network(stage: Stage, run: Path, data: Path, training: Training, proc
         raise ValueError(f"--device {training.device} cannot be used: {error}") from None
     name, steps = _NETWORKS[stage]
     checkpoint = run / f"{name}.safetensors"
-    state, history = load_checkpoint(checkpoint) if checkpoint.exists() else ({}, [])
+    state, history = read_network(checkpoint) if checkpoint.exists() else ({}, [])
     if not state and training.start_from is not None:
         states, histories = read_exported(training.start_from)
         state, history = states[name], histories[name]

@@ -43,7 +43,8 @@ class Train:
 def _train(args: Sequence[str], prog: str) -> None:
     require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors", "filelock")
     from avatar.support import distributed
-    from shapegym.training.checkpoint import WEIGHTS_FILE, claimed, latest_state, read_record
+    from avatar.support.checkpoints import read_record
+    from shapegym.training.folder import WEIGHTS_FILE, claimed, latest_state
     from shapegym.training.skills.run import train_skills
 
     early = run_parser(prog)

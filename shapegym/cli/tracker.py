@@ -59,7 +59,8 @@ class Finetune:
 
 
 def _train(args: Sequence[str], prog: str) -> None:
-    from shapegym.training.checkpoint import WEIGHTS_FILE, claimed, latest_state, read_record
+    from avatar.support.checkpoints import read_record
+    from shapegym.training.folder import WEIGHTS_FILE, claimed, latest_state
     from shapegym.training.tracker.run import TrackerRun
 
     known = run_parser(prog).parse_known_args(args)[0]
@@ -76,7 +77,7 @@ def _train(args: Sequence[str], prog: str) -> None:
 
 def _finetune(args: Sequence[str], prog: str) -> None:
     began = time.monotonic()
-    from shapegym.training.checkpoint import WEIGHTS_FILE, claimed
+    from shapegym.training.folder import WEIGHTS_FILE, claimed
     from shapegym.training.tracker.finetune import finetune
 
     options = tyro.cli(Finetune, args=args, prog=prog)

@@ -40,7 +40,8 @@ class Train:
 
 def main(args: list[str], prog: str) -> None:
     require_extra("train", "torch", "stable_baselines3", "onnx", "safetensors", "tensorboard", "filelock")
-    from shapegym.training.checkpoint import CHECKPOINT_FILE, read_record
+    from avatar.support.checkpoints import read_record
+    from shapegym.training.folder import CHECKPOINT_FILE
     from shapegym.training.run import train
 
     early = run_parser(prog)

@@ -11,14 +11,15 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from tqdm import tqdm
 
+from avatar.support.checkpoints import Parts, load_checkpoint, read_record, save_checkpoint
 from shapegym.envs.contract import shapes_of_stages, skills_entry, trained_on
 from shapegym.envs.policy import POLICY_FILE, Policy
 from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env
 from shapegym.policies.skills import Skills
-from shapegym.training.checkpoint import CHECKPOINT_FILE, Parts, claimed, load_checkpoint, read_record, save_checkpoint
 from shapegym.training.curriculum import Curriculum
 from shapegym.training.events import EventFile
 from shapegym.training.export_sb3 import export_policy
+from shapegym.training.folder import CHECKPOINT_FILE, claimed
 from shapegym.training.naturalness import NaturalVecEnv
 from shapegym.training.ppo import ShapePPO
 from shapegym.training.recipe import Recipe

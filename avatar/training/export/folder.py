@@ -19,12 +19,12 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from avatar.networks.field import Conditioned
-from avatar.networks.model import NETWORKS, TorchAvatar, restore
+from avatar.networks.model import NETWORKS, History, TorchAvatar, restore, stored
 from avatar.runtime.contract import CONTRACTS, FORMAT_VERSION, MODEL_CARD, SHAPE_SIZE, SKELETON_SIZE
 from avatar.skeleton import JOINT_NAMES, NUM_JOINTS, PARENTS
 from avatar.support.files import atomic_path
-from avatar.training.checkpoints import History, load_checkpoint, stored
 from avatar.training.export.onnx_points import point_nodes
+from avatar.training.loop import read_network
 
 OPSET, IR_VERSION = 18, 10
 TOLERANCE = 1e-5  # between ONNX and torch
@@ -32,7 +32,7 @@ TOLERANCE = 1e-5  # between ONNX and torch
 
 def load_run(run: Path) -> tuple[TorchAvatar, dict[str, History]]:
     """The three networks of a training run, and how each was trained."""
-    checkpoints = {name: load_checkpoint(run / f"{name}.safetensors") for name in NETWORKS}
+    checkpoints = {name: read_network(run / f"{name}.safetensors") for name in NETWORKS}
     model = TorchAvatar(*(restore(name, state) for name, (state, _) in checkpoints.items()))
     return model, {name: history for name, (_, history) in checkpoints.items()}
 

@@ -14,16 +14,11 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from avatar.support import distributed
+from avatar.support.checkpoints import load_checkpoint, save_checkpoint
 from shapegym.envs.contract import shapes_of_stages
 from shapegym.policies.skills import skills_folder
 from shapegym.sim.simulators import Engine
-from shapegym.training.checkpoint import (
-    CHECKPOINT_FILE,
-    WEIGHTS_FILE,
-    latest_state,
-    load_checkpoint,
-    save_checkpoint,
-)
+from shapegym.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE, latest_state
 from shapegym.training.networks import Normalizer
 from shapegym.training.run import select_device
 from shapegym.training.skills.adversarial import AdversarialLearner

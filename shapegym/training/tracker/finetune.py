@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from avatar.support.checkpoints import read_record
 from shapegym.body.shape import BODY_SHAPES, BodyShape
 from shapegym.evaluation.imitation import follow
 from shapegym.motions.clips import Motions, resolve_clips
-from shapegym.training.checkpoint import read_record
 from shapegym.training.tracker.collector import Collector
 from shapegym.training.tracker.learner import Batch
 from shapegym.training.tracker.networks import Tracker

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from avatar.motion import library
+from avatar.support.checkpoints import load_checkpoint, save_checkpoint
 from avatar.support.cores import usable_cores
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.envs.contract import policy_contract, shapes_of_stages
@@ -22,8 +23,8 @@ from shapegym.envs.registry import id_of
 from shapegym.motions.clips import Clip, resolve_clips
 from shapegym.policies.skills import UNIVERSAL, Skills
 from shapegym.tasks.track import Track
-from shapegym.training.checkpoint import CHECKPOINT_FILE, WEIGHTS_FILE, load_checkpoint, save_checkpoint
 from shapegym.training.export import write_network
+from shapegym.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE
 from shapegym.training.tracker.collector import Collector
 from shapegym.training.tracker.learner import Batch, Learner
 from shapegym.training.tracker.networks import Riser, Tracker

@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from avatar.support.checkpoints import load_checkpoint
 from shapegym.body.anatomy import SATURATION
 from shapegym.policies.skills import UNIVERSAL, follower_blocks
-from shapegym.training.checkpoint import WEIGHTS_FILE, load_checkpoint
+from shapegym.training.folder import WEIGHTS_FILE
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.tracker import TrackerLearner
 from shapegym.training.tracker.collector import Collector

@@ -14,8 +14,9 @@ import torch
 
 import avatar
 from avatar.support import distributed
-from avatar.training.checkpoints import load_checkpoint
-from shapegym.training.checkpoint import CHECKPOINT_FILE, read_record
+from avatar.support.checkpoints import read_record
+from avatar.training.loop import read_network
+from shapegym.training.folder import CHECKPOINT_FILE
 
 
 def launch(folder, *args):
@@ -66,7 +67,7 @@ def test_the_avatars_networks_end_identical(smpl_file, amass_folder, tmp_path):
     source = ["--smpl", smpl_file, "--motions", amass_folder, "--bodies", 20]
     short = ["--stages", "data", "vjointer", "sdf", "--steps", 3, "--batch", 1, "--width", 16, "--device", "cpu"]
     assert_identical_after_different_samples(launch(tmp_path, "avatar", "train", "run", *source, *short), tmp_path)
-    assert [(entry["steps"], entry["processes"]) for entry in load_checkpoint(tmp_path / "run/sdf.safetensors")[1]] == [
+    assert [(entry["steps"], entry["processes"]) for entry in read_network(tmp_path / "run/sdf.safetensors")[1]] == [
         (3, 2)
     ]
 

@@ -9,7 +9,6 @@ from avatar.cli import main
 from avatar.networks.field import OCTAVES, OUTPUT_SCALE
 from avatar.support.files import EXPORTED
 from avatar.support.soap import StackedSoap
-from avatar.training.checkpoints import load_checkpoint, save_checkpoint
 from avatar.training.initial import initial_field
 from avatar.training.loop import Round
 from avatar.training.losses import exact_losses, exact_samples
@@ -123,18 +122,3 @@ def test_smpl_and_amass_files_train_resume_export_and_evaluate(smpl_file, amass_
     main(["evaluate", "--data", run, "--cases", "1", *function, "-o", str(tmp_path / "report.json")])
     assert json.loads((tmp_path / "report.json").read_text())["summary"]["iou_mean"]["mean"] > 99.9
     assert "chamfer_mm" in capsys.readouterr().out
-
-
-def test_bad_checkpoints_are_refused_and_good_ones_kept(tmp_path):
-    path, network = tmp_path / "sdf.safetensors", torch.nn.Linear(2, 2)
-    save_checkpoint(path, network, [{"steps": 1}])
-    network.weight.data[0] = np.nan
-    with pytest.raises(ValueError, match="diverged"):
-        save_checkpoint(path, network, [{"steps": 2}])
-    assert load_checkpoint(path)[1] == [{"steps": 1}]
-    path.write_bytes(path.read_bytes().replace(b'"format_version":"1"', b'"format_version":"2"'))
-    with pytest.raises(ValueError, match="has format 2"):
-        load_checkpoint(path)
-    torch.save(network.state_dict(), path)
-    with pytest.raises(ValueError, match="not a checkpoint"):
-        load_checkpoint(path)

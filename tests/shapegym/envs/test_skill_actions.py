@@ -81,7 +81,7 @@ def test_an_unseen_walk_plays_back_through_the_latent(mocap_folder):
 
 
 def test_what_fine_tuning_needs_is_shipped():
-    from shapegym.training.checkpoint import read_record
+    from avatar.support.checkpoints import read_record
 
     record = read_record(SHIPPED_SKILLS / "universal/weights.safetensors")
     assert record["samples"] == Skills("universal").contract["training"]["samples"]

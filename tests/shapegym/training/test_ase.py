@@ -6,13 +6,14 @@ import torch
 from safetensors.torch import load_file
 
 import shapegym
+from avatar.support.checkpoints import load_checkpoint
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
 from shapegym.cli import main
 from shapegym.policies.skills import Skills, skills_folder
 from shapegym.sim.cpu import Simulations
 from shapegym.training import mirror
-from shapegym.training.checkpoint import CHECKPOINT_FILE, load_checkpoint
+from shapegym.training.folder import CHECKPOINT_FILE
 from shapegym.training.skills.adversary import Adversary, diversity_loss
 from shapegym.training.skills.distillation import StudentLearner
 from shapegym.training.skills.layouts import tracker_layout

@@ -11,14 +11,14 @@ from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import shapegym
-from avatar.support.soap import Soap
+from avatar.support.checkpoints import read_record
 from shapegym.body.shape import BodyShape
 from shapegym.cli import main
 from shapegym.envs.episodes import Episodes
 from shapegym.policies.skills import UNIVERSAL
 from shapegym.tasks.getup import GetUp
-from shapegym.training.checkpoint import CHECKPOINT_FILE, claimed, load_checkpoint, read_record, save_checkpoint
 from shapegym.training.curriculum import Curriculum
+from shapegym.training.folder import CHECKPOINT_FILE, claimed
 from shapegym.training.ppo import ShapePPO
 from shapegym.training.recipe import Recipe
 
@@ -92,32 +92,13 @@ def test_the_same_seed_trains_the_same_policy(tmp_path):
     assert first == second
 
 
-def test_a_checkpoint_restores_the_optimiser_exactly(tmp_path):
-    def parts():
-        layer = torch.nn.Linear(5, 3)
-        return {"layer": layer, "optimizer": Soap(layer.parameters(), lr=0.1, refresh=2)}
-
-    def descend(layer, optimizer):
-        for scale in range(3):
-            optimizer.zero_grad()
-            (layer(torch.eye(5) * scale) - 1).square().sum().backward()
-            optimizer.step()
-
-    original, restored = parts(), parts()
-    descend(**original)
-    save_checkpoint(tmp_path / "c", original, {"note": 7})
-    assert load_checkpoint(tmp_path / "c", restored)["note"] == 7
-    descend(**original)
-    descend(**restored)
-    torch.testing.assert_close(original["layer"].weight, restored["layer"].weight)
-
-
-def test_corrupt_and_newer_checkpoints_are_refused(tmp_path):
-    (tmp_path / "corrupt").write_bytes(b"not tensors")
-    save_file({}, tmp_path / "newer", {"shapegym": json.dumps({"format_version": 99})})
-    for name, message in [("corrupt", "not a readable"), ("newer", "format 99")]:
-        with pytest.raises(ValueError, match=message):
-            read_record(tmp_path / name)
+def test_a_run_that_diverges_keeps_its_checkpoint_and_its_policy(tmp_path, monkeypatch):
+    train_reach(tmp_path, 16, "--shapes", "base")
+    good = {name: (tmp_path / name).read_bytes() for name in (CHECKPOINT_FILE, "policy.onnx")}
+    monkeypatch.setattr(ShapePPO, "set_exploration", lambda model: model.policy.log_std.data.fill_(float("nan")))
+    with pytest.raises(SystemExit, match="training diverged"):
+        train_reach(tmp_path, 32, "--resume")
+    assert good == {name: (tmp_path / name).read_bytes() for name in good}
 
 
 def test_the_curriculum_favours_the_failing_body_and_ends_without_aid():

@@ -8,11 +8,12 @@ import torch
 
 import avatar
 import shapegym
+from avatar.support.checkpoints import read_record
 from shapegym.body.model import build_body
 from shapegym.body.shape import SPLITS, BodyShape
 from shapegym.cli import main
 from shapegym.policies.skills import Skills
-from shapegym.training.checkpoint import CHECKPOINT_FILE, read_record
+from shapegym.training.folder import CHECKPOINT_FILE
 from shapegym.training.skills.distillation import StudentLearner
 from shapegym.training.skills.layouts import tracker_layout
 from shapegym.training.skills.postures import reaching

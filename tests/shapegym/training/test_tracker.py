@@ -6,12 +6,12 @@ import torch
 
 import avatar
 import shapegym
+from avatar.support.checkpoints import read_record
 from shapegym import BodyShape
 from shapegym.body.mirror import HINGES, SCALAR, VECTOR, pair
 from shapegym.cli import main
 from shapegym.motions.clips import resolve_clips
 from shapegym.training import mirror
-from shapegym.training.checkpoint import read_record
 from shapegym.training.symmetric import EvenOdd, SymmetricPerceptron
 from shapegym.training.tracker.collector import Collector, Rollout
 from shapegym.training.tracker.learner import Learner
