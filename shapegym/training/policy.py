@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
 from avatar.support.soap import Soap
@@ -52,14 +51,12 @@ class ShapePolicy(ActorCriticPolicy):
         recipe: Recipe,
         **kwargs: Any,
     ) -> None:
-        self._design = (layout, inputs, recipe)
-        super().__init__(*args, **kwargs)
+        with torch.random.fork_rng(devices=[]):  # the layers that are replaced below must not use up the seed
+            super().__init__(*args, **kwargs | {"net_arch": []})
+        self._limits_latents = bool(recipe.latent_limit)
         self.quiet_chance = 0.0  # the chance at each step that an exploring environment falls quiet
         self.quiet_steps: list[np.ndarray] = []
         self._quiet = np.zeros(1, dtype=bool)
-
-    def _build(self, lr_schedule: Schedule) -> None:
-        layout, inputs, recipe = self._design
         width = sum(layout.values())
         outputs = mirror.swapped_halves(self.action_space.shape[0]) if recipe.skills else mirror.ACTION  # type: ignore[index]
         actor, critic = (
@@ -68,8 +65,6 @@ class ShapePolicy(ActorCriticPolicy):
         )
         normalizer = Normalizer(width, inputs)
         angles = block_slices(layout)["joint_angles"]
-        self.net_arch = []
-        self._build_mlp_extractor()
         self.action_net = (
             nn.Sequential(normalizer, actor) if recipe.skills else _Actor(normalizer, actor, angles, recipe.follow)
         )
@@ -78,8 +73,7 @@ class ShapePolicy(ActorCriticPolicy):
         self.log_std = nn.Parameter(torch.tensor(np.log(recipe.noise / scale), dtype=torch.float32))
         self.register_buffer("initial_log_std", self.log_std.detach().clone(), persistent=False)
         groups = [{"params": [*actor.parameters(), self.log_std]}, {"params": critic.parameters()}]
-
-        self.optimizer = Soap(groups, lr=lr_schedule(1))
+        self.optimizer = Soap(groups, lr=0.0)  # `ShapePPO` sets the rates
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """Act in a rollout. Each environment explores until it falls quiet, and stays so for a while."""
@@ -94,7 +88,7 @@ class ShapePolicy(ActorCriticPolicy):
     def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """With a limit on the latents, closeness to their prior stands in for the entropy that PPO rewards."""
         values, log_probability, entropy = super().evaluate_actions(obs, actions)
-        if self._design[2].latent_limit:
+        if self._limits_latents:
             entropy = -self.action_dist.mode().square().mean(dim=1)
         return values, log_probability, entropy
 

@@ -15,7 +15,7 @@ from shapegym.training.recipe import Recipe
 
 _CRITIC_RATE = 1e-3
 _LATE_HORIZONS = 4
-_LATENT_PRICES = (0.05, 1.2)  # any dearer, and a policy stops catching itself when it stumbles
+_LATENT_MULTIPLIERS = (0.05, 1.2)  # any higher, and a policy stops catching itself when it stumbles
 _FINAL_NOISE = 0.18  # as a share of the initial noise
 
 
@@ -39,6 +39,7 @@ class ShapePPO(PPO):
         super().__init__(
             ShapePolicy,
             VecNormalize(env, norm_obs=False, gamma=recipe.gamma),
+            learning_rate=lambda _: self.actor_rate,
             n_steps=recipe.horizon,
             batch_size=max(2, recipe.envs * recipe.horizon // recipe.minibatches),
             n_epochs=recipe.epochs,
@@ -56,15 +57,15 @@ class ShapePPO(PPO):
                 "recipe": recipe,
             },
         )
+        self.policy.optimizer.register_step_pre_hook(self._set_critic_rate)
 
     @property
     def progress(self) -> float:
         return min(1.0, self.num_timesteps / self.recipe.samples)
 
-    def _update_learning_rate(self, optimizers: Any) -> None:
-        actor, critic = self.policy.optimizer.param_groups
-        actor["lr"], critic["lr"] = self.actor_rate, _CRITIC_RATE * annealing(self.progress) ** 0.5
-        self.logger.record("train/learning_rate", self.actor_rate)
+    def _set_critic_rate(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        """stable-baselines3 gives every group the actor's rate, so the critic takes its own before each step."""
+        optimizer.param_groups[-1]["lr"] = _CRITIC_RATE * annealing(self.progress) ** 0.5
 
     def train(self) -> None:
         policy, advantages = self.policy, self.rollout_buffer.advantages
@@ -80,7 +81,7 @@ class ShapePPO(PPO):
         self.actor_rate = adapted_rate(self.actor_rate, kl, self.recipe.kl * annealing(self.progress))
         self.set_exploration()
         if self.recipe.latent_limit:
-            self._price_latents(self.recipe.latent_limit * (2 - self.recipe.weaned(self.progress)))
+            self._adapt_latent_multiplier(self.recipe.latent_limit * (2 - self.recipe.weaned(self.progress)))
         # Only between updates: the stored log-probabilities were computed under the old statistics.
         policy.normalizer.update(torch.as_tensor(self.rollout_buffer.observations[::5], device=self.device))
         # The last failures are rare, so late updates need more experience each to see them.
@@ -88,11 +89,11 @@ class ShapePPO(PPO):
         self.n_steps = self.recipe.horizon * (min(_LATE_HORIZONS, horizons_left) if 0.45 <= self.progress < 1 else 1)
         self.rollout_buffer.buffer_size = self.n_steps  # it is allocated anew for every rollout
 
-    def _price_latents(self, limit: float) -> None:
-        """Left alone, latents drift far beyond any that the clips need, and the motion with them."""
+    def _adapt_latent_multiplier(self, limit: float) -> None:
+        """The Lagrange multiplier of their size: left alone, latents drift far beyond any that the clips need."""
         size = self.logger.name_to_value["train/entropy_loss"] ** 0.5
-        self.ent_coef = float(np.clip(self.ent_coef * np.clip(size / limit, 0.7, 1.4) ** 0.3, *_LATENT_PRICES))
-        self.logger.record("train/latent_price", self.ent_coef)
+        self.ent_coef = float(np.clip(self.ent_coef * np.clip(size / limit, 0.7, 1.4) ** 0.3, *_LATENT_MULTIPLIERS))
+        self.logger.record("train/latent_multiplier", self.ent_coef)
 
     def set_exploration(self) -> None:
         """Wean the policy off its noise.

@@ -55,7 +55,7 @@ class Recipe:
     top_speed: float = 2.0
     """The most, in m/s, that counts as a stroll on long legs."""
     latent_limit: float | None = None
-    """With skills, the root mean square that a price pushes the latents toward; twice that before the weaning."""
+    """With skills, the root mean square that a penalty pushes the latents toward; twice that before the weaning."""
 
     def __post_init__(self) -> None:
         for name in ("samples", "envs", "horizon", "epochs", "minibatches", "kl", "noise"):

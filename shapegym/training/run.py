@@ -1,6 +1,5 @@
 """A PPO run in a folder: checkpoints, the exported policy, logs, and resuming."""
 
-import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,10 @@ import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
-from tqdm import tqdm
 
 from avatar.support.checkpoints import Parts, load_checkpoint, read_record, save_checkpoint
 from shapegym.envs.contract import shapes_of_stages, skills_entry, trained_on
+from shapegym.envs.episodes import Episodes
 from shapegym.envs.policy import POLICY_FILE, Policy
 from shapegym.envs.sb3 import ShapeVecEnv, make_vec_env
 from shapegym.policies.skills import Skills
@@ -20,11 +19,10 @@ from shapegym.training.curriculum import Curriculum
 from shapegym.training.events import EventFile
 from shapegym.training.export_sb3 import export_policy
 from shapegym.training.folder import CHECKPOINT_FILE, claimed
+from shapegym.training.loop import RunLoop
 from shapegym.training.naturalness import NaturalVecEnv
 from shapegym.training.ppo import ShapePPO
 from shapegym.training.recipe import Recipe
-
-_CURVE_POINTS = 60
 
 
 def select_device(name: str) -> torch.device:
@@ -59,19 +57,40 @@ def _resumed_skills(folder: Path, skills: str | None, threads: int | None) -> Sk
     )
 
 
-class _Run(BaseCallback):
-    model: ShapePPO
+class _Watcher(BaseCallback):
+    """Tells the curriculum how each episode ends, and keeps their last `info` in `ended`."""
 
-    def __init__(self, model: ShapePPO, env: ShapeVecEnv, env_id: str, folder: Path) -> None:
+    def __init__(self, episodes: Episodes, curriculum: Curriculum, seed: int) -> None:
         super().__init__()
+        self._episodes, self._curriculum = episodes, curriculum
+        self._first_clocks = np.random.default_rng(seed).integers(episodes.length, size=episodes.count)
+        self._staggered = np.ones(episodes.count, dtype=bool)
+        self.ended: list[dict[str, Any]] = []
+
+    def _on_training_start(self) -> None:
+        if self.n_calls == 0:  # episodes that all began together would show each update only one phase of the task
+            self._episodes.clock[:] = self._first_clocks
+
+    def _on_step(self) -> bool:
+        for row in np.flatnonzero(self.locals["dones"]):
+            info = self.locals["infos"][row]
+            if self._staggered[row]:  # it had too little time to succeed in
+                self._staggered[row] = False
+                continue
+            self._curriculum.record(info["shape"], info["is_success"], info["reward_terms"].get("goal", 0) > 0)
+            self.ended.append(info)
+        return True
+
+
+class _Run:
+    def __init__(self, model: ShapePPO, env: ShapeVecEnv, env_id: str, folder: Path) -> None:
         self.model, self._env, self._env_id, self._folder = model, env, env_id, folder
         self._episodes = env.episodes
         self._curriculum = Curriculum(env.episodes, model.recipe.bodies, model.recipe.lift)
         self._parts: Parts = {"policy": model.policy, "optimizer": model.policy.optimizer}
         self._returns = model.get_vec_normalize_env().ret_rms  # type: ignore[union-attr]
-        self._curve: list[dict[str, float]] = []
-        self._ended: list[dict[str, Any]] = []
-        self._earlier_seconds = 0.0
+        self._record: dict[str, Any] = {"seconds": 0.0, "curve": []}
+        self._watcher = _Watcher(env.episodes, self._curriculum, model.recipe.seed)
         self._own_shapes = trained_on(set(model.recipe.bodies))["trained_shapes"]
         self._earlier_shapes: list[Any] = []
 
@@ -93,77 +112,49 @@ class _Run(BaseCallback):
         then, now = Recipe(**record["recipe"]), self.model.recipe
         if (then.shapes, then.avatars) == (now.shapes, now.avatars):  # other bodies begin the curriculum anew
             self._curriculum.success, self._curriculum.lift = np.array(record["curriculum"])
-        self._curve, self._earlier_seconds = record["curve"], record["seconds"]
+        self._record = {key: record[key] for key in self._record}
         # Otherwise the run would replay its first episodes.
         self.model.set_random_seed((self.model.recipe.seed + record["samples"]) % 2**31)
 
     def learn(self, minutes: float, checkpoint_seconds: float) -> None:
-        model, recipe = self.model, self.model.recipe
-        self._began = self._saved = time.monotonic()
-        self._deadline, self._interval = self._began + 60 * minutes, checkpoint_seconds
-        model.set_logger(Logger(None, [EventFile(self._folder / "tensorboard")]))
-        self._curriculum.apply(model.progress)
-        with tqdm(total=recipe.samples, initial=model.num_timesteps, unit_scale=True, mininterval=2) as self._bar:
-            model.learn(recipe.samples - model.num_timesteps, self, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
-            self._save()
+        self.model.set_logger(Logger(None, [EventFile(self._folder / "tensorboard")]))
+        RunLoop(self._record, self._save, minutes, checkpoint_seconds).train(self, self.model.recipe.samples)
 
-    def _on_training_start(self) -> None:
-        # Episodes that all began together would show each update only one phase of the task.
-        episodes = self._episodes
-        episodes.clock[:] = np.random.default_rng(self.model.recipe.seed).integers(episodes.length, size=episodes.count)
-        self._staggered = np.ones(episodes.count, dtype=bool)
+    @property
+    def samples(self) -> int:
+        return self.model.num_timesteps
 
-    def _on_rollout_start(self) -> None:
+    def iterate(self) -> dict[str, float]:
         model = self.model
         self._curriculum.apply(model.progress)
         if isinstance(self._env, NaturalVecEnv):
             self._env.strength = model.recipe.weaned(model.progress)
-        self._bar.update(model.num_timesteps - self._bar.n)
-        last = self._curve[-1]["samples"] if self._curve else 0
-        if self._ended and model.num_timesteps - last >= min(500_000, model.recipe.samples / _CURVE_POINTS):
-            self._log()
-        if time.monotonic() - self._saved >= self._interval:
-            self._save()
+        model.learn(model.n_steps * model.n_envs, self._watcher, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+        return {}
 
-    def _on_step(self) -> bool:
-        for row in np.flatnonzero(self.locals["dones"]):
-            info = self.locals["infos"][row]
-            if self._staggered[row]:  # it had too little time to succeed in
-                self._staggered[row] = False
-                continue
-            self._curriculum.record(info["shape"], info["is_success"], info["reward_terms"].get("goal", 0) > 0)
-            self._ended.append(info)
-        return time.monotonic() < self._deadline
-
-    @property
-    def _seconds(self) -> float:
-        return self._earlier_seconds + time.monotonic() - self._began
-
-    def _log(self) -> None:
+    def tally(self) -> dict[str, float]:
+        """Nothing if no episode has ended. TensorBoard gets the same figures, with each reward term and PPO's own."""
+        ended, logger = self._watcher.ended, self.model.logger
+        if not ended:
+            return {}
         figures = {
-            "success": np.mean([info["is_success"] for info in self._ended]),
+            "success": np.mean([info["is_success"] for info in ended]),
             "worst_body": self._curriculum.success.min(),
-            "return": np.mean([info["episode"]["r"] for info in self._ended]),
+            "return": np.mean([info["episode"]["r"] for info in ended]),
             "lift": self._curriculum.lift.mean(),
         }
         for name, value in figures.items():
-            self.logger.record(f"rollout/{name}", value)
+            logger.record(f"rollout/{name}", value)
+        latest = self._watcher.locals["infos"]
         for name in self._episodes.reward_weights:
-            self.logger.record(f"reward/{name}", np.mean([info["reward_terms"][name] for info in self.locals["infos"]]))
-        self.logger.dump(self.model.num_timesteps)
-        rounded = {name: round(float(value), 3) for name, value in figures.items()}
-        self._curve.append({"samples": self.model.num_timesteps, "seconds": round(self._seconds), **rounded})
-        self._bar.set_postfix(rounded, refresh=False)
-        self._ended = []
+            logger.record(f"reward/{name}", np.mean([info["reward_terms"][name] for info in latest]))
+        logger.dump(self.samples)
+        ended.clear()
+        return figures
 
     def _save(self) -> None:
         model = self.model
-        training = {
-            "recipe": asdict(model.recipe),
-            "samples": model.num_timesteps,
-            "seconds": self._seconds,
-            "curve": self._curve,
-        }
+        training = {"recipe": asdict(model.recipe), "samples": self.samples, **self._record}
         shapes = shapes_of_stages(self._own_shapes, self._earlier_shapes)
         state = {
             "env_id": self._env_id,
@@ -176,7 +167,6 @@ class _Run(BaseCallback):
         }
         save_checkpoint(self._folder / CHECKPOINT_FILE, self._parts, training | state)
         export_policy(model, self._folder / POLICY_FILE, training=training, trained_shapes=shapes)
-        self._saved = time.monotonic()
 
 
 def train(

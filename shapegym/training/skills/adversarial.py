@@ -90,4 +90,4 @@ class AdversarialLearner(nn.Module):
         figures = {"style": float(style.mean()), "skill": float(skill.mean()), "kl": gradient.kl()}
         if progress > 0.1:
             self.rate.fill_(adapted_rate(float(self.rate), figures["kl"], self._recipe.kl * annealing(progress)))
-        return figures | student.reprice()
+        return figures | student.adapt_multiplier()

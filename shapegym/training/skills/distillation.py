@@ -14,22 +14,25 @@ from shapegym.training.skills.tracker import Tracker
 from shapegym.training.skills.updates import REFRESH, Rollout, descend
 
 _ROLLOUTS_KEPT = 24
+_MULTIPLIER_KEY = "price"  # in stored weights
 
 
 class StudentLearner(nn.Module):
-    """DAgger through a variational bottleneck, whose price adapts to pass `recipe.nats` a latent."""
-
-    price: Tensor
+    """DAgger through a variational bottleneck, whose Lagrange multiplier adapts to pass `recipe.nats` a latent."""
 
     def __init__(self, recipe: SkillRecipe, tracker: Tracker, device: torch.device) -> None:
         super().__init__()
         self._recipe, self._teach = recipe, tracker.forward
         self.agent = Embedding(recipe)
-        self.register_buffer("price", torch.tensor(3e-4))
+        self.register_buffer(_MULTIPLIER_KEY, torch.tensor(3e-4))
         self.to(device)
         self.optimizer = Soap(self.agent.parameters(), lr=2e-3, betas=(0.95, 0.99), refresh=REFRESH)
         self._recent: list[Tensor] = []
         self._reach = torch.tensor(SATURATION + 0.4, dtype=torch.float32, device=device)
+
+    @property
+    def multiplier(self) -> Tensor:
+        return self.get_buffer(_MULTIPLIER_KEY)
 
     @torch.no_grad()
     def remember(self, rollout: Rollout) -> None:
@@ -53,13 +56,13 @@ class StudentLearner(nn.Module):
         miss = nn.functional.smooth_l1_loss(target, flat[:, -target.shape[1] :], beta=0.1)
         nats = ((mean.square() + (2 * log_deviation).exp() - 1) / 2 - log_deviation).sum(dim=1).mean()
         self._last = miss.detach(), nats.detach()
-        return 20 * (miss + self.price * nats)
+        return 20 * (miss + self.multiplier * nats)
 
-    def reprice(self) -> dict[str, float]:
-        """Move the price by the last loss, and return its figures."""
+    def adapt_multiplier(self) -> dict[str, float]:
+        """Move the multiplier by the last loss, and return its figures."""
         miss, nats = map(float, self._last)
-        self.price *= min(max(nats / self._recipe.nats, 0.7), 1.4) ** 0.5
-        return {"miss": miss, "nats": nats, "price": float(self.price)}
+        self.multiplier.mul_(min(max(nats / self._recipe.nats, 0.7), 1.4) ** 0.5)
+        return {"miss": miss, "nats": nats, "multiplier": float(self.multiplier)}
 
     def update(self, rollout: Rollout, progress: float) -> dict[str, float]:
         agent = self.agent
@@ -71,4 +74,4 @@ class StudentLearner(nn.Module):
         self.optimizer.param_groups[0]["lr"] = 2e-3 * min(1.0, 1.6 * (1.02 - progress))
         for _ in range(self._recipe.student_steps):
             descend(self.optimizer, self.loss())
-        return self.reprice()
+        return self.adapt_multiplier()
