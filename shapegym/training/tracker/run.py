@@ -1,17 +1,16 @@
 """A tracker's run in a folder."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from avatar.motion import library
 from avatar.support.checkpoints import load_checkpoint, save_checkpoint
@@ -25,6 +24,7 @@ from shapegym.policies.skills import UNIVERSAL, Skills
 from shapegym.tasks.track import Track
 from shapegym.training.export import write_network
 from shapegym.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE
+from shapegym.training.loop import RunLoop
 from shapegym.training.tracker.collector import Collector
 from shapegym.training.tracker.learner import Batch, Learner
 from shapegym.training.tracker.networks import Riser, Tracker
@@ -33,7 +33,6 @@ from shapegym.training.tracker.rising import teach_rising
 from shapegym.training.tracker.syllabus import Syllabus
 from shapegym.training.tracker.teacher import Teacher
 
-_LOG_SECONDS = 30
 _FEWEST_ENVS_A_THREAD = 128
 
 
@@ -78,29 +77,18 @@ class TrackerRun:
         self, folder: Path, minutes: float, checkpoint_seconds: float, done: Callable[[], bool] = lambda: False
     ) -> None:
         """Learn until the samples or the time are used up, or until `done`, which is asked after each update."""
-        record, began, earlier = self.record, time.monotonic(), self.record["seconds"]
-        saved = logged = began
+        record = self.record
+        loop = RunLoop(record, partial(self.save, folder), minutes, checkpoint_seconds)
         if record["rising_samples"] < self.recipe.rising_samples:
             teach_rising(self.riser, self.shapes, self.recipe.rising_samples, self.recipe.seed)
             record["rising_samples"] = self.recipe.rising_samples
-        bar = tqdm(total=self.recipe.samples, initial=record["samples"], unit_scale=True, mininterval=_LOG_SECONDS)
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.threads) as pool, bar:
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.threads) as pool:
             self.begin(pool)
-            going = True
-            while going:
-                figures, now = self.iterate(), time.monotonic()
-                going = record["samples"] < self.recipe.samples and now - began < 60 * minutes and not done()
-                record["seconds"] = earlier + now - began
-                if now - logged > _LOG_SECONDS or not going:
-                    figures, logged = {key: float(f"{x:.3g}") for key, x in (self.tally() | figures).items()}, now
-                    record["curve"].append(
-                        {"samples": record["samples"], "seconds": round(record["seconds"])} | figures
-                    )
-                    bar.set_postfix(figures, refresh=False)
-                bar.update(min(record["samples"], self.recipe.samples) - bar.n)
-                if now - saved > checkpoint_seconds or not going:
-                    self.save(folder)
-                    saved = time.monotonic()
+            loop.train(self, self.recipe.samples, done=done)
+
+    @property
+    def samples(self) -> int:
+        return self.record["samples"]
 
     def begin(self, pool: ThreadPoolExecutor) -> None:
         seed, count = (self.recipe.seed, self.record["samples"]), self.recipe.envs // self.threads
