@@ -15,7 +15,8 @@ from shapegym.envs.wrappers import ShapeConditioning, ShapeRandomization, SkillA
 from shapegym.evaluation.benchmark import evaluate
 from shapegym.evaluation.imitation import imitate
 from shapegym.evaluation.report import Report
-from shapegym.sim.state import State
+from shapegym.sim.dynamics import Dynamics
+from shapegym.sim.state import Push, State
 from shapegym.tasks import rewards
 from shapegym.tasks.task import Start, Task, standing_start
 
@@ -30,7 +31,9 @@ __all__ = [
     "LINKS",
     "SPLITS",
     "BodyShape",
+    "Dynamics",
     "Policy",
+    "Push",
     "Report",
     "ShapeConditioning",
     "ShapeRandomization",

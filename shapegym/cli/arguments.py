@@ -2,9 +2,32 @@
 
 import argparse
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from avatar.runtime.contract import MODEL_CARD, PERSONAL_FIT
+from shapegym.sim.dynamics import Dynamics
+
+
+@dataclass(frozen=True)
+class DynamicsOptions:
+    """Each takes one number, or two for a range from which every episode draws its own."""
+
+    friction: tuple[float, ...] = (1,)
+    """A factor on friction."""
+    mass: tuple[float, ...] = (1,)
+    """A factor on the body's mass."""
+    strength: tuple[float, ...] = (1,)
+    """A factor on the servos' torque."""
+    delay: tuple[int, ...] = (0,)
+    """Steps of 1/30 s before an action takes effect."""
+    noise: tuple[float, ...] = (0,)
+    """The standard deviation of the noise on each sensed number."""
+    push: tuple[float, ...] = (0,)
+    """A horizontal change of the body's velocity in m/s, every 2 to 4 s."""
+
+    def chosen(self) -> Dynamics:
+        return Dynamics.of({name: values[0] if len(values) == 1 else values for name, values in vars(self).items()})
 
 
 def run_parser(prog: str) -> argparse.ArgumentParser:

@@ -1,7 +1,7 @@
 """`shapegym evaluate`"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +11,7 @@ from avatar.support.files import check_output
 from shapegym.body.avatars import read_avatar
 from shapegym.body.selection import parse_shapes
 from shapegym.body.shape import BODY_SHAPES
-from shapegym.cli.arguments import body_files
+from shapegym.cli.arguments import DynamicsOptions, body_files
 from shapegym.envs.policy import load_policy
 from shapegym.evaluation.benchmark import evaluate
 from shapegym.evaluation.report import SUFFIXES
@@ -46,6 +46,7 @@ class Evaluate:
     """Physics threads; every core by default."""
     output: tuple[Path, ...] = ()
     """Files to write: everything (.json), a row an episode (.csv), heat maps (.png, .pdf, .svg)."""
+    dynamics: tyro.conf.OmitArgPrefixes[DynamicsOptions] = field(default_factory=DynamicsOptions)
 
 
 def main(args: Sequence[str], prog: str) -> None:
@@ -64,6 +65,7 @@ def main(args: Sequence[str], prog: str) -> None:
         seed=command.seed,
         progress=True,
         integrator=command.integrator or policy.integrator,
+        dynamics=command.dynamics.chosen(),
         device=command.device,
         simulator=command.simulator,
         threads=command.threads,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from inspect import signature
 from math import isfinite
@@ -12,21 +13,27 @@ import gymnasium as gym
 import numpy as np
 
 from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINTS, STANDING_POSE, TORSO
-from shapegym.body.model import Sizes, build_body
+from shapegym.body.model import CONDITIONING_SIZE, Body, build_body
 from shapegym.body.selection import Shapes, resolve_shapes
 from shapegym.body.shape import BodyShape
+from shapegym.envs.perturbation import Perturbation
 from shapegym.envs.shapes import Continuous, Dealt, Distribution, Ranges, Weights, shape_distribution
+from shapegym.envs.snapshot import Snapshot
 from shapegym.envs.transition import Transition
 from shapegym.policies.skills import HOLD, Skills
 from shapegym.sim.cpu import ALL, Rows, Work
+from shapegym.sim.dynamics import Dynamics, Factors
+from shapegym.sim.scene import Scenes
 from shapegym.sim.simulators import Engine
-from shapegym.sim.state import Array, Memory, State
+from shapegym.sim.state import Array, Memory, Push, State
 from shapegym.tasks.checked import CheckedTask
+from shapegym.tasks.draws import Noise, episode_key
 from shapegym.tasks.observation import conditioning_vector, observe_body
 from shapegym.tasks.task import Bodies, Random, Task, standing_start
 
 OBSERVATION_LIMIT = 1000.0
 _GRAVITY = 9.81
+_SAVED = ("generators", "_turns", "_keys", "_held", "_running", "_started", "_has_goal", "_lifted", "_perturbation")
 
 
 class Episodes:
@@ -36,6 +43,7 @@ class Episodes:
     `weights` or `ranges`. `conditioning` appends the body's measurements to the observation. With `skills`,
     actions are that embedding's latents, at 6 Hz. `threads` defaults to every core, and never changes a result.
     `max_episode_steps` cuts an episode short after that many decisions, as Gymnasium's `TimeLimit` does.
+    `dynamics` varies the physics, delays actions, adds noise to what is sensed, and pushes the body.
 
     `simulator` is "mujoco", or one of MJX's implementations, "jax" and "warp". By default it is "mujoco" on the
     `device` "cpu" and "jax" on "cuda". Other keywords are the task's own, such as Track's `motions`.
@@ -52,6 +60,7 @@ class Episodes:
         randomize: bool = False,
         conditioning: bool = False,
         skills: str | os.PathLike[str] | Skills | None = None,
+        dynamics: Dynamics | Mapping[str, Any] | None = None,
         reward_weights: Mapping[str, float] | None = None,
         episode_seconds: float | None = None,
         max_episode_steps: int | None = None,
@@ -72,28 +81,48 @@ class Episodes:
         self.length = _steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
         self._cut_at = _cut_at(max_episode_steps, HOLD if self.skills else 1)
         engine = Engine.choose(device, simulator, integrator)
-        if self.task.memory and engine.simulator != "mujoco":
+        self._scenes = Scenes(self.task.scene, integrator) if self._checked.has("scene") else None
+        if engine.simulator != "mujoco" and (reason := "has a scene" if self._scenes else self.task.not_on_mjx):
             name = type(self.task).__name__
-            raise ValueError(f"{name} keeps a memory, which MJX cannot run yet: leave out device and simulator")
+            raise ValueError(f"{name} {reason}, so MJX cannot run it: leave out device and simulator")
+        self.dynamics = Dynamics.of(dynamics)
+        self._perturbation = Perturbation(self.dynamics, count)
+        self._perturbed = bool(self.dynamics.changes())
+        self._has = {member: self._checked.has(member) for member in ("advance", "pushes", "finished", "succeeded")}
         self.integrator = integrator
         self.randomize = randomize or weights is not None or ranges is not None
         self.distribution: Distribution = Dealt(())
         self.set_shapes(shapes, weights, ranges)
         first = self.distribution.shapes
-        bodies = [build_body(first[row % len(first)], integrator) for row in range(count)]
+        bodies = [self._body(first[row % len(first)]) for row in range(count)]
         self.sim = engine.simulate(bodies, threads)
         self.sim.keep({name: np.repeat([value], count, axis=0) for name, value in self.task.memory.items()})
-        self.clock = np.zeros(count, dtype=int)  # steps taken in each episode
         self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn
         self._has_goal = False
         # A training aid: an upward pull on the torsos of these shapes, as a share of body weight, from their
         # next reset. Half that share of their episodes start standing instead.
         self.lift: Mapping[BodyShape, float] = {}
+        self._lifted = np.zeros((count, 3))  # each episode's share of that, as an acceleration
+        self._keys = np.zeros(count, dtype=np.uint64)  # of each episode's `Noise`
+        self._started = np.zeros(count, dtype=bool)
         self._held = np.zeros(count, dtype=int)  # consecutive steps on which the goal condition held
         self._running = np.zeros(count, dtype=bool)
         self._weights = np.array(list(self.reward_weights.values()))
         self._rows = np.arange(count)
         self.generators = np.random.default_rng().spawn(count)
+
+    def _body(self, shape: BodyShape) -> Body:
+        return self._scenes(shape) if self._scenes else build_body(shape, self.integrator)
+
+    @property
+    def clock(self) -> np.ndarray:
+        """(N,) the steps taken in each episode."""
+        return self.sim.steps
+
+    @property
+    def drawn_dynamics(self) -> dict[str, np.ndarray]:
+        """(N,) each episode's value of each field of `dynamics`."""
+        return deepcopy(self._perturbation.drawn)
 
     @property
     def observation_layout(self) -> dict[str, int]:
@@ -134,7 +163,7 @@ class Episodes:
     def choose_shape(self, shape: BodyShape) -> BodyShape:
         """Take a reset's `shape` option, which lasts unless bodies are drawn at random, and give it checked."""
         (shape,) = resolve_shapes([shape])
-        build_body(shape, self.integrator)
+        self._body(shape)
         if isinstance(self.distribution, Dealt):
             self.set_shapes(shape)
         return shape
@@ -152,23 +181,86 @@ class Episodes:
         ids = self._rows[rows]
         self.visited.update(self.distribution.support if shapes is None else shapes)
         generators = [self.generators[row] for row in ids]
-        wanted = zip(ids.tolist(), map(self._draw_shape, ids.tolist()) if shapes is None else shapes, strict=True)
-        new = {row: build_body(shape, self.integrator) for row, shape in wanted if shape != self.shape(row)}
-        self.sim.set_bodies(list(new), list(new.values()))
-        body = Bodies(*self.sim.sizes[ids].T)
-        body.shapes, body.rows = [self.shape(row) for row in ids.tolist()], ids
-        start = self._checked.start(body, Random(generators))
+        wanted = list(map(self._draw_shape, ids.tolist()) if shapes is None else shapes)
+        if self._perturbed or self._has["advance"]:
+            self._keys[ids] = [episode_key(generator) for generator in generators]
+        self._fit(
+            ids, wanted, self._perturbation.draw(ids, self._keys[ids]) if self._perturbed else [Factors()] * len(ids)
+        )
+        start = self._checked.start(self.bodies(ids), Random(generators), self.sim.layout.props)
         self._has_goal = start.goal is not None
         self.sim.goal[ids] = 0.0 if start.goal is None else start.goal
         self._remember(ids, {**self.task.memory, **start.memory})
-        self.sim.place(ids, start.qpos, start.qvel)
+        self.sim.place(ids, start.qpos, start.qvel, start.props)
         if start.drop:
             self.sim.drop(ids)
+        self._lifted[ids] = 0.0
         if self.lift:
             self._aid(ids)
+        if self._perturbation.delays:
+            self._perturbation.hold(ids, self.sim.target[ids])
         self.clock[ids] = self._held[ids] = 0
-        self._running[ids] = True
-        return self._finite(self.observe(self.sim.state(rows)), rows, "observe")
+        self._running[ids] = self._started[ids] = True
+        return self.observation(rows)
+
+    def _fit(self, ids: np.ndarray, shapes: Sequence[BodyShape], factors: Sequence[Factors]) -> None:
+        """Give these rows the models of `shapes` under `factors`, where they have others."""
+        wanted = zip(ids.tolist(), shapes, factors, strict=True)
+        new = [
+            (row, shape, each)
+            for row, shape, each in wanted
+            if (shape, each) != (self.shape(row), self.sim.factors[row])
+        ]
+        if new:
+            rows, shapes, factors = zip(*new, strict=True)
+            self.sim.set_bodies(rows, [self._body(shape) for shape in shapes], factors)
+
+    def bodies(self, ids: np.ndarray) -> Bodies:
+        """What a task's `start` is told about these rows."""
+        body = Bodies(*self.sim.sizes[ids].T)
+        body.shapes, body.rows = [self.shape(row) for row in ids.tolist()], ids
+        if self._scenes:
+            body.scenes = [self._scenes(shape) for shape in body.shapes]
+        return body
+
+    def get_state(self) -> Snapshot:
+        """A copy of all that decides how the episodes go on, and how the next ones begin."""
+        if not self._started.all():
+            raise gym.error.ResetNeeded("Call reset() before get_state()")
+        own = deepcopy({name: getattr(self, name) for name in _SAVED})
+        shapes, factors = tuple(map(self.shape, range(self.count))), tuple(self.sim.factors)
+        return Snapshot(self._setup(), shapes, factors, self.sim.save(), own, self.task.get_state())
+
+    def set_state(self, saved: Snapshot) -> np.ndarray:
+        """Go back to what `get_state` gave, here or in another batch made alike, and return the observations."""
+        Snapshot.require(saved, self._setup())
+        self._fit(self._rows, saved.shapes, saved.factors)
+        self.sim.restore(saved.simulations)
+        vars(self).update(deepcopy(saved.episodes))
+        self._remember(ALL, self.task.set_state(saved.task, self.bodies(self._rows)))
+        self.visited.update(saved.shapes)
+        return self.observation()
+
+    def _setup(self) -> dict[str, Any]:
+        """What two batches must share for one to take the other's state."""
+        return {"task": type(self.task).__qualname__, "number of environments": self.count, "dynamics": self.dynamics}
+
+    def observation(self, rows: Rows = ALL) -> np.ndarray:
+        """(n, size) what a policy senses now."""
+        return self._sensed(self.observe(self.sim.state(rows)), rows)
+
+    def _sensed(self, observation: np.ndarray, rows: Rows) -> np.ndarray:
+        self._finite(observation, rows, "observe")
+        return (
+            observation + self.sensing_errors(observation.shape[1], rows) if self._perturbation.blurs else observation
+        )
+
+    def sensing_errors(self, size: int, rows: Rows = ALL) -> np.ndarray:
+        """(n, size) the noise on this step's observations. The shape is known, not sensed, and has none."""
+        errors = self._perturbation.errors(rows, self._keys[rows], self.clock[rows], size)
+        if self.conditioning:
+            errors[:, -CONDITIONING_SIZE:] = 0.0
+        return errors
 
     def _finite(self, values: np.ndarray, rows: Rows, member: str) -> np.ndarray:
         """One dot product shows whether the task's `member` gave a NaN or an infinity. Only then is it searched."""
@@ -183,12 +275,13 @@ class Episodes:
 
     def _aid(self, ids: np.ndarray) -> None:
         lift = np.array([self.lift.get(self.shape(row), 0.0) for row in ids])
-        self.sim.external_force[ids, TORSO, 2] = lift * self.sim.all_sizes.mass[ids] * _GRAVITY
+        self._lifted[ids, 2] = lift * _GRAVITY
         # Some start standing instead, unaided, so that what to get up into is known early.
         upright = ids[Random([self.generators[row] for row in ids]).uniform(0.0, 2.0) < lift]
         if len(upright):
             random = Random([self.generators[row] for row in upright])
-            self.sim.place(upright, standing_start(Sizes(*self.sim.sizes[upright].T), random))
+            self.sim.place(upright, standing_start(self.bodies(upright), random))
+            self._lifted[upright] = 0.0
 
     def _draw_shape(self, row: int) -> BodyShape:
         turn = self._turns[row]
@@ -218,7 +311,7 @@ class Episodes:
         latents, moving = self._latents(self.skills, actions, rows), rows
         within: Rows = ALL
         for count in range(HOLD):
-            decoded = self.skills.decode(self.sim.state(moving), latents[within])
+            decoded = self._decode(self.skills, latents[within], moving)
             step = self.step(decoded, moving, observe=False, meanwhile=None if count else meanwhile)
             if count == 0:
                 total = step
@@ -234,11 +327,21 @@ class Episodes:
                 within, moving = np.flatnonzero(going), self._rows[rows][going]
         if not observe:
             return total
-        return replace(total, observation=self._finite(self.sim.compute(self.observe, rows), rows, "observe"))
+        return replace(total, observation=self._sensed(self.sim.compute(self.observe, rows), rows))
 
     def decode(self, skills: Skills, latents: Any, rows: Rows = ALL) -> np.ndarray:
         """The actions (n, 28) that `skills` takes now for `latents`, which are clipped to [-1, 1]."""
-        return skills.decode(self.sim.state(rows), self._latents(skills, latents, rows))
+        return self._decode(skills, self._latents(skills, latents, rows), rows)
+
+    def _decode(self, skills: Skills, latents: np.ndarray, rows: Rows) -> np.ndarray:
+        state = self.sim.state(rows)
+        if not self._perturbation.blurs:
+            return skills.decode(state, latents)
+        blocks = observe_body(state)  # which begin the observation, so the decoder has the policy's errors
+        ends = np.cumsum([block.shape[1] for block in blocks.values()])
+        errors = np.split(self._perturbation.errors(rows, self._keys[rows], state.steps, ends[-1]), ends[:-1], axis=1)
+        sensed = {name: block + error for (name, block), error in zip(blocks.items(), errors, strict=True)}
+        return skills.decode(state, latents, sensed)
 
     def _latents(self, skills: Skills, latents: Any, rows: Rows) -> np.ndarray:
         return self.checked(latents, skills.latent_size, rows).clip(-1.0, 1.0)
@@ -249,30 +352,51 @@ class Episodes:
         np.maximum(target, -1.0, out=target)
         target *= ACTION_SCALE
         target += STANDING_POSE
-        diverged = self.sim.step(rows, target, meanwhile)
-        if self.task.memory:
-            self._remember(rows, self._checked.advance(self.sim.state(rows)))
-        terms, reached, failed, finished, observation = self.sim.compute(self._assess, rows, observe)
+        sim = self.sim
+        if self._perturbed or self.lift or self._has["pushes"]:
+            self._push(rows)
+            target = self._perturbation.delayed(rows, target) if self._perturbation.delays else target
+        diverged = sim.step(rows, target, meanwhile)
+        sim.steps[rows] = clock = sim.steps[rows] + 1
+        if self._has["advance"]:
+            self._remember(rows, self._checked.advance(sim.state(rows), Noise(self._keys[rows], clock)))
+        terms, reached, failed, finished, succeeded, observation = sim.compute(self._assess, rows, observe)
         terms = np.asarray(terms, dtype=float)
-        self.clock[rows] = clock = self.clock[rows] + 1
         self._held[rows] = held = (self._held[rows] + 1) * reached
         terminated = diverged if failed is None else diverged | failed
-        out_of_time = clock >= self.length
-        truncated = (out_of_time if finished is None else out_of_time | finished) & ~terminated
-        success = truncated & (held >= CONTROL_HZ if finished is None else finished)
+        truncated = clock >= self.length if finished is None else (clock >= self.length) | finished
+        if np.count_nonzero(truncated):
+            if succeeded is None:
+                succeeded = held >= CONTROL_HZ if finished is None else finished
+            truncated &= ~terminated
+            success = truncated & succeeded
+        else:
+            success = truncated.copy()
         if self._cut_at:
             truncated |= (clock >= self._cut_at) & ~terminated
         self._running[rows] = ~(terminated | truncated)
         reward = self._finite(np.vecdot(terms, self._weights), rows, "reward_terms")
-        observation = self._finite(observation, rows, "observe") if observe else np.empty((len(reward), 0), np.float32)
+        observation = self._sensed(observation, rows) if observe else np.empty((len(reward), 0), np.float32)
         return Transition(observation, reward, terms, terminated, truncated, success, diverged)
+
+    def _push(self, rows: Rows) -> None:
+        """Gather the outside forces of the task, the lift and `dynamics` for the next step."""
+        pushes = list(self._checked.pushes(self.sim.state(rows))) if self._has["pushes"] else []
+        if self._lifted.any():
+            pushes.append(Push(self._lifted[rows], TORSO))
+        if self._perturbation.pushes and (due := self._perturbation.push(rows, self._keys[rows], self.clock[rows])):
+            pushes.append(due)
+        for push in pushes:
+            self.sim.push(rows, push)
 
     def _assess(self, state: State, observe: bool) -> tuple[Array, ...]:
         """All that a step asks of the task, as one pure function for MJX to compile."""
         observation = self.observe(state) if observe else None
         named, flags = self._checked.reward_terms(state), self._checked.flags
         terms = state.xp.asarray([named[name] for name in self.reward_weights], dtype=state.qpos.dtype).T
-        return terms, flags("goal_reached", state), flags("failed", state), flags("finished", state), observation
+        finished = flags("finished", state) if self._has["finished"] else None
+        succeeded = flags("succeeded", state) if self._has["succeeded"] else None
+        return terms, flags("goal_reached", state), flags("failed", state), finished, succeeded, observation
 
     def checked(self, actions: Any, width: int, rows: Rows) -> np.ndarray:
         """`actions` as an (n, width) array, or an error before anything has changed."""
@@ -293,6 +417,7 @@ class Episodes:
         return values
 
     def observe(self, state: State) -> Array:
+        """Without noise: a pure function for MJX to compile."""
         return state.xp.concatenate(list(self._blocks(state).values()), axis=1, dtype=np.float32)
 
     def _blocks(self, state: State) -> dict[str, np.ndarray]:
@@ -305,6 +430,10 @@ class Episodes:
     def goal(self, row: int) -> np.ndarray | None:
         """A copy of the goal's world position, (3,), for tasks that have one."""
         return self.sim.goal[row].copy() if self._has_goal else None
+
+    def resume(self, rows: Rows = ALL) -> None:
+        """Let episodes that have just ended be stepped on."""
+        self._running[rows] = self._started[rows]
 
     def running_rows(self) -> np.ndarray:
         return np.flatnonzero(self._running)

@@ -16,6 +16,7 @@ from shapegym.body.shape import BodyShape
 from shapegym.envs.shapes import listed_weights
 from shapegym.files import as_argument
 from shapegym.policies.skills import Skills
+from shapegym.sim.dynamics import Dynamics
 
 
 def plain_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,6 +36,8 @@ def _plain(value: Any) -> Any:
         return _plain(value.tolist())
     if isinstance(value, os.PathLike):
         return as_argument(Path(value).expanduser())
+    if isinstance(value, Dynamics):
+        return _plain(value.changes())
     if isinstance(value, Skills):
         return value.name
     if isinstance(value, BodyShape) and not value.name:

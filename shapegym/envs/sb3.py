@@ -1,6 +1,7 @@
 """The stable-baselines3 view: an episode that ends is reset within the same step."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from shapegym.envs.episodes import Episodes
 from shapegym.envs.registry import task_of
 from shapegym.envs.screen import RENDER_MODES, Screen
 from shapegym.envs.shapes import with_scales
+from shapegym.envs.snapshot import Snapshot
 from shapegym.sim.cpu import Rows
 
 
@@ -61,6 +63,17 @@ class ShapeVecEnv(VecEnv):
             step.observation[ended] = self.episodes.reset(ended)
         self._screen.refresh_window()
         return step.observation, step.reward.astype(np.float32), done, infos
+
+    def get_state(self) -> Snapshot:
+        """A copy of all that decides how the episodes go on, and how the next ones begin."""
+        return replace(self.episodes.get_state(), view={"r": self._returns.copy(), "l": self._lengths.copy()})
+
+    def set_state(self, saved: Snapshot) -> np.ndarray:
+        """Go back to what `get_state` gave, here or in another batch made alike, and return the observations."""
+        observation = self.episodes.set_state(saved)
+        self._returns[:], self._lengths[:] = saved.view.get("r", 0.0), saved.view.get("l", 0)
+        self._screen.refresh_window()
+        return observation
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         return self._screen.draw_batch()

@@ -1,7 +1,6 @@
 """The Gymnasium view: a batch of one episode."""
 
 import copy
-from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -16,6 +15,7 @@ from shapegym.envs.interop import PlainSpec
 from shapegym.envs.registry import task_of
 from shapegym.envs.screen import RENDER_MODES, Screen
 from shapegym.envs.shapes import Ranges, Weights, with_scales
+from shapegym.envs.snapshot import Snapshot
 from shapegym.sim.state import frozen
 
 # All that a user might set in an MjData to steer a simulation.
@@ -60,7 +60,7 @@ class ShapeEnv(PlainSpec, gym.Env):
         body = self.episodes.sim.bodies[0]
         if body.model is not self._own_model:
             self._own_model = copy.copy(body.model)
-            self.episodes.sim.set_bodies([0], [replace(body, model=self._own_model)])
+            self.episodes.sim.set_model(0, self._own_model)
         return self._own_model
 
     @property
@@ -106,7 +106,8 @@ class ShapeEnv(PlainSpec, gym.Env):
             self._update_data()
             raise ValueError(
                 "env.unwrapped.data was written to, but it is a copy of the simulation, so that has no effect."
-                " To choose how episodes begin, override the task's start"
+                " To choose how episodes begin, override the task's start;"
+                " to go back to an earlier step, use set_state"
             )
         step = self.episodes.act([action])
         info = {"reward_terms": dict(zip(self.episodes.reward_weights, step.reward_terms[0].tolist(), strict=True))}
@@ -115,6 +116,17 @@ class ShapeEnv(PlainSpec, gym.Env):
             info |= self.episodes.final_info(0, step)
         self._show()
         return step.observation[0], float(step.reward[0]), terminated, truncated, info
+
+    def get_state(self) -> Snapshot:
+        """A copy of all that decides how the episode goes on, and how the next ones begin."""
+        return self.episodes.get_state()
+
+    def set_state(self, saved: Snapshot) -> np.ndarray:
+        """Go back to what `get_state` gave, here or in another environment made alike, and return the observation."""
+        observation = self.episodes.set_state(saved)[0]
+        self.np_random = self.episodes.generators[0]
+        self._show()
+        return observation
 
     def _show(self) -> None:
         self._update_data()

@@ -49,4 +49,6 @@ class Tensors:
 
     def observation(self) -> torch.Tensor:
         """Of every episode as the last step left it, without a copy."""
-        return torch.from_dlpack(self._episodes.sim.compute_in_place(self._episodes.observe))
+        episodes = self._episodes
+        exact = torch.from_dlpack(episodes.sim.compute_in_place(episodes.observe))
+        return exact + self.of(episodes.sensing_errors(exact.shape[1])) if episodes.dynamics.noise else exact

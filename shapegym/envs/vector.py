@@ -13,6 +13,7 @@ from shapegym.envs.interop import PlainSpec
 from shapegym.envs.registry import task_of
 from shapegym.envs.screen import RENDER_MODES, Screen
 from shapegym.envs.shapes import with_scales
+from shapegym.envs.snapshot import Snapshot
 from shapegym.envs.transition import Transition
 from shapegym.sim.cpu import ALL
 
@@ -77,7 +78,7 @@ class ShapeVectorEnv(PlainSpec, VectorEnv):
         self._ended &= ~mask
         self._screen.refresh_window()
         shapes = np.array([self.episodes.shape(row) for row in range(self.num_envs)])
-        observation = self.episodes.observe(self.episodes.sim.state())
+        observation = self.episodes.observation()
         return self._tensors.of(observation) if self._tensors else observation, {"shape": shapes, "_shape": mask}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -118,6 +119,17 @@ class ShapeVectorEnv(PlainSpec, VectorEnv):
             reward, terminated, truncated = map(tensors.outcome, (step.reward, step.terminated, step.truncated))
             return observation, reward, terminated, truncated, info
         return observation, step.reward, step.terminated, step.truncated, info
+
+    def get_state(self) -> Snapshot:
+        """A copy of all that decides how the episodes go on, and how the next ones begin."""
+        return self.episodes.get_state()
+
+    def set_state(self, saved: Snapshot) -> Any:
+        """Go back to what `get_state` gave, here or in another batch made alike, and return the observations."""
+        observation = self.episodes.set_state(saved)
+        self._ended = ~np.isin(np.arange(self.num_envs), self.episodes.running_rows())
+        self._screen.refresh_window()
+        return self._tensors.of(observation) if self._tensors else observation
 
     def render(self) -> Any:
         return tuple(self._screen.draw_batch()) if self.render_mode == "rgb_array" else self._screen.draw(0)

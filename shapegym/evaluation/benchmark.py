@@ -39,8 +39,8 @@ def evaluate(
 
     `policy` is anything `load_policy` takes or returns, or any callable from a batch of observations to a batch of
     actions. A plain callable sees the shape, as in `sb3.make_vec_env`, unless `conditioning=False`. Other keywords
-    are those of the vector environment; `integrator="implicitfast"` checks transfer to 240 Hz physics, and
-    `device="cuda"` simulates on a GPU.
+    are those of the vector environment; `integrator="implicitfast"` checks transfer to 240 Hz physics,
+    `dynamics=Dynamics(...)` checks robustness, and `device="cuda"` simulates on a GPU.
     """
     from tqdm import tqdm
 
@@ -78,10 +78,10 @@ def evaluate(
     trained = tuple(shape for shape in bodies if shape in own or shape in decoded) if says else None
     fields = env_id, int(seed), batch.integrator, bodies, columns, trained
     if not pieces:
-        return Report(*fields, decoder_shapes=decoded)
+        return Report(*fields, decoder_shapes=decoded, dynamics=batch.dynamics)
     seen = None if contract is None else contract.get("trained_clips")
     trained_pieces = None if seen is None else sum(each.clip.label in seen for each in pieces)
-    return TrackReport(*fields, tuple(pieces), trained_pieces, decoder_shapes=decoded)
+    return TrackReport(*fields, tuple(pieces), trained_pieces, decoder_shapes=decoded, dynamics=batch.dynamics)
 
 
 def _trained_on(shape: BodyShape, contract: Mapping[str, Any]) -> bool:

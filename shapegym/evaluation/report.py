@@ -17,6 +17,7 @@ from shapegym.body.shape import BodyShape
 from shapegym.evaluation.captured import captured_walking_jerk
 from shapegym.evaluation.measures import MEASURES
 from shapegym.evaluation.quality import mean_of_measured
+from shapegym.sim.dynamics import Dynamics
 
 FORMAT_VERSION = 1
 SUFFIXES = (".json", ".csv", ".png", ".pdf", ".svg")
@@ -42,6 +43,7 @@ class Report:
     # Those of `shapes` that the policy or its skill decoder trained on; None if the policy does not say.
     trained_shapes: tuple[BodyShape, ...] | None
     decoder_shapes: tuple[BodyShape, ...] = field(default=(), kw_only=True)  # known to the decoder alone
+    dynamics: Dynamics = field(default_factory=Dynamics, kw_only=True)
 
     @property
     def episodes(self) -> int:
@@ -129,6 +131,8 @@ class Report:
             f"success {self.success:.3f} (95% interval {low:.3f} to {high:.3f}); worst body {value:.3f} ({shape});"
             f" {', '.join(counts)}",
         ]
+        if self.dynamics.changes():
+            lines[0] += f", {self.dynamics}"
         return "\n".join([*lines, self._provenance()])
 
     def _provenance(self) -> str:
@@ -173,6 +177,7 @@ class Report:
             "env_id": self.env_id,
             "seed": self.seed,
             "integrator": self.integrator,
+            "dynamics": {name: np.array(value).tolist() for name, value in self.dynamics.changes().items()},
             "episodes_per_body": self.episodes,
             "success": self.success,
             "interval": list(self.interval),

@@ -88,7 +88,7 @@ def finish_episodes(policy: Actor, batch: Episodes, watch: Callable[[Rows], None
     """Run every episode to its end. `watch` is told which rows moved after each 30 Hz step."""
     success, fell, diverged = np.zeros((3, batch.count), dtype=np.bool_)
     total_reward = np.zeros(batch.count)
-    running, observation = np.arange(batch.count), batch.observe(batch.sim.state())
+    running, observation = np.arange(batch.count), batch.observation()
     while len(running):
         rows = ALL if len(running) == batch.count else running
         step = batch.act(_actions(policy, observation, batch), rows, watch)

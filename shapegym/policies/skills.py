@@ -89,9 +89,9 @@ class Skills:
             f" {decoder_beside(policy)}"
         )
 
-    def decode(self, state: State, latents: np.ndarray) -> np.ndarray:
-        """Actions (N, 28) for one control step."""
-        observation = _seen_by(self._decoder, decoder_blocks(state))
+    def decode(self, state: State, latents: np.ndarray, body: dict[str, np.ndarray] | None = None) -> np.ndarray:
+        """Actions (N, 28) for one control step. `body` is what is sensed in place of `observe_body(state)`."""
+        observation = _seen_by(self._decoder, decoder_blocks(state) | (body or {}))
         return self._decoder.run(observation=observation, latent=latents.astype(np.float32))
 
     def encode(self, state: State, reference: Reference, frames: np.ndarray) -> np.ndarray:

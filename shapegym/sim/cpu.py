@@ -1,7 +1,8 @@
 """Simulations on MuJoCo's thread pool, each with a body of its own."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -10,9 +11,12 @@ import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from avatar.support.cores import usable_cores
-from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS
+from shapegym.body.anatomy import CONTROL_HZ, JOINTS
 from shapegym.body.model import Body, Sizes
-from shapegym.sim.state import State, frozen
+from shapegym.sim.dynamics import NOMINAL, Factors, scaled
+from shapegym.sim.layout import Layout, contact_span, sensor_span
+from shapegym.sim.scene import Scene
+from shapegym.sim.state import Prop, Push, State, frozen
 
 Rows = np.ndarray | slice
 ALL = slice(None)
@@ -57,32 +61,61 @@ class Simulations:
         self.sizes = np.array([body.sizes for body in bodies])
         self.previous_target = np.zeros((count, len(JOINTS)))
         self.goal = np.zeros((count, 3))
-        self.keep({})
-        self._qpos, self._qvel, self.target = (self.batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
-        self._force = self.batch.bind("xfrc_applied")[:, 1:, :3]
-        sensors = self.batch.bind("sensordata")
-        self._expose(
-            self._qpos,
-            self._qvel,
-            self.batch.bind("xpos")[:, 1:],
-            self.batch.bind("xmat")[:, 1:].reshape(count, len(LINKS), 3, 3),
-            sensors[:, : len(LINKS)],
-            self.batch.bind("subtree_com")[:, 1],
-            sensors[:, len(LINKS) :],
-            self.target,
-            self.previous_target,
-            self.goal,
-        )
+        self.steps = np.zeros(count, dtype=int)  # which whoever runs the episodes counts
+        self.factors = [NOMINAL] * count
         self.all_sizes = Sizes(*frozen(self.sizes.T))
+        self.has_scenes = isinstance(bodies[0], Scene)
+        self._pushed = False
+        self._bind(bodies[0].model)
+        self.keep({})
 
-    def _expose(self, *fields: np.ndarray) -> None:
-        """Make these the arrays of `state`, in its order."""
-        self._fields = tuple(frozen(field.view()) for field in fields)
+    def _bind(self, model: mujoco.MjModel) -> None:
+        bind, self.layout = self.batch.bind, Layout.of(model)
+        links, sensors = self.layout.links, bind("sensordata")
+        self._positions, self._rotations = bind("xpos"), bind("xmat").reshape(len(sensors), -1, 3, 3)
+        self._qpos, self._qvel = bind("qpos")[:, self.layout.qpos], bind("qvel")[:, self.layout.qvel]
+        self.target, self._force = bind("ctrl"), bind("xfrc_applied")[:, links, :3]
+        self._link_masses = np.array([body.model.body_mass[links] for body in self.bodies])
+        self._arrays = {
+            "qpos": self._qpos,
+            "qvel": self._qvel,
+            "link_position": self._positions[:, links],
+            "link_rotation": self._rotations[:, links],
+            "touching": sensors[:, contact_span(model, "floor")],
+            "com": bind("subtree_com")[:, links.start],
+            "com_velocity": sensors[:, sensor_span(model, "com_velocity")],
+            "target": self.target,
+            "previous_target": self.previous_target,
+            "goal": self.goal,
+            "steps": self.steps,
+        }
+        self._props = {
+            name: Prop(
+                self._positions[:, at.body],
+                self._rotations[:, at.body],
+                sensors[:, at.velocity],
+                sensors[:, at.angular_velocity],
+                sensors[:, at.touching],
+                sensors[:, at.on_ground.start],
+            )
+            for name, at in self.layout.props.items()
+        }
 
     def keep(self, memory: dict[str, np.ndarray]) -> None:
         """Make these (N, ...) arrays the `memory`, to be written in place, which `state` shows."""
         self.memory = memory
-        self._shown_memory = MappingProxyType({name: frozen(values.view()) for name, values in memory.items()})
+        self._whole = self._fields(ALL)
+
+    def _fields(self, rows: Rows) -> dict[str, Any]:
+        """Those of a `State`: read-only views of all the rows, or copies of some."""
+        props = {name: Prop(*(frozen(each[rows]) for each in prop)) for name, prop in self._props.items()}
+        scenes = self.bodies if self.has_scenes else ()
+        return {name: frozen(array[rows]) for name, array in self._arrays.items()} | {
+            "body": Sizes(*frozen(self.sizes[rows].T)),
+            "memory": MappingProxyType({name: frozen(values[rows]) for name, values in self.memory.items()}),
+            "props": MappingProxyType(props),
+            "scenes": scenes if isinstance(rows, slice) or not scenes else [scenes[row] for row in rows],
+        }
 
     @property
     def qpos(self) -> np.ndarray:
@@ -101,30 +134,44 @@ class Simulations:
         return array
 
     def __getstate__(self) -> tuple:
-        self.fetch()
         # A Batch does not pickle, but its state rows and models determine it.
-        return self.bodies, self.threads, self.batch.state, self.previous_target, self.goal, self.memory
+        return self.bodies, self.factors, self.threads, self.memory, self.save()
 
     def __setstate__(self, stored: tuple) -> None:
-        bodies, threads, *arrays = stored
+        bodies, factors, threads, memory, saved = stored
         Simulations.__init__(self, bodies, threads)
-        self._restore(*arrays)
-
-    def _restore(self, state: np.ndarray, previous_target: np.ndarray, goal: np.ndarray, memory: dict) -> None:
+        self.factors = factors
         self.keep(memory)
-        self.batch.state[:], self.previous_target[:], self.goal[:] = state, previous_target, goal
-        self._forward(np.arange(len(state)))
+        self.restore(saved)
+
+    def _carried(self) -> dict[str, np.ndarray]:
+        """The arrays that, with the models, decide every later step."""
+        own = {"mujoco": self.batch.state, "previous_target": self.previous_target, "goal": self.goal}
+        return own | {"steps": self.steps} | {f"memory/{name}": values for name, values in self.memory.items()}
+
+    def save(self) -> dict[str, np.ndarray]:
+        """Copies, for `restore` on the same bodies."""
+        self.fetch()
+        return {name: array.copy() for name, array in self._carried().items()}
+
+    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
+        for name, array in self._carried().items():
+            array[:] = saved[name]
+        self._pushed = bool(self._force.any())
+        self._forward(np.arange(len(self.bodies)))
 
     def state(self, rows: Rows = ALL) -> State:
-        if isinstance(rows, slice):
-            return State(*self._fields, self.all_sizes, self._shown_memory)  # type: ignore[call-arg,arg-type]
-        fields = [frozen(field[rows]) for field in self._fields]
-        memory = MappingProxyType({name: frozen(values[rows]) for name, values in self.memory.items()})
-        return State(*fields, Sizes(*frozen(self.sizes[rows].T)), memory)  # type: ignore[call-arg,arg-type]
+        state = object.__new__(State)  # a frozen dataclass's own constructor takes 1% of a single simulation's step
+        state.__dict__.update(self._whole if isinstance(rows, slice) else self._fields(rows))
+        return state
 
     def twists(self) -> np.ndarray:
         """(N, 15, 6) each link's angular then linear velocity about the centre of mass, from the next step on."""
-        return self.batch.bind("cvel")[:, 1:]
+        return self.batch.bind("cvel")[:, self.layout.links]
+
+    def frames(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Copies of the world position (B, 3) and rotation (B, 3, 3) of every body in one simulation's scene."""
+        return self._positions[row].copy(), self._rotations[row].copy()
 
     def fetch(self, rows: Rows = ALL) -> None:
         """Bring the arrays of an earlier `state()` up to date, which on the CPU they always are."""
@@ -149,21 +196,58 @@ class Simulations:
         self._require_pool()
         self.batch.forward(rows, _CURRENT)
 
-    def set_bodies(self, rows: Sequence[int], bodies: Sequence[Body]) -> None:
-        """Swap bodies, keeping the state."""
+    def set_bodies(self, rows: Sequence[int], bodies: Sequence[Body], factors: Sequence[Factors] = ()) -> None:
+        """Swap bodies, keeping the state. Their models are scaled by `factors`, if given."""
         self._require_pool()
-        for row, body in zip(rows, bodies, strict=True):
-            self.bodies[row] = body
-            self.sizes[row] = body.sizes
+        for row, body, each in zip(rows, bodies, factors or [NOMINAL] * len(rows), strict=True):
+            model = scaled(body.model, each, self.layout)
+            self.factors[row] = each
+            self._give(row, body if model is body.model else replace(body, model=model))
         if rows:
             self.batch.set_models([body.model for body in self.bodies])
 
-    def place(self, rows: np.ndarray, qpos: np.ndarray, qvel: np.ndarray | float = 0.0) -> None:
-        """Start afresh at `qpos` (n, 35), with the servos holding that pose."""
-        self.batch.state[rows] = 0.0
+    def set_model(self, row: int, model: mujoco.MjModel) -> None:
+        """Run one simulation on a copy of its model."""
+        self._give(row, replace(self.bodies[row], model=model))
+        self.batch.set_models([body.model for body in self.bodies])
+
+    def _give(self, row: int, body: Body) -> None:
+        self.bodies[row], self.sizes[row] = body, body.sizes
+        self._link_masses[row] = body.model.body_mass[self.layout.links]
+
+    def place(
+        self,
+        rows: np.ndarray,
+        qpos: np.ndarray,
+        qvel: np.ndarray | float = 0.0,
+        props: Mapping[str, np.ndarray] = MappingProxyType({}),
+    ) -> None:
+        """Start afresh at `qpos` (n, 35), with the servos holding that pose.
+
+        Props are at rest: at their poses (n, 7) in `props`, or else where the scene put them.
+        """
+        if self.has_scenes:
+            self.batch.reset(rows, stage=_NO_STAGE)
+            for name, pose in props.items():
+                self.batch.bind("qpos")[rows, self.layout.props[name].qpos] = pose
+        else:
+            self.batch.state[rows] = 0.0
         self._qpos[rows], self._qvel[rows] = qpos, qvel
-        self.target[rows] = self.previous_target[rows] = qpos[:, 7:]
+        self.target[rows] = self.previous_target[rows] = qpos[:, -len(JOINTS) :]
         self._forward(rows)
+
+    def push(self, rows: Rows, push: Push) -> None:
+        """Add an outside force to the next step of `rows`."""
+        masses, force, acceleration = self._link_masses[rows], self._lend(self._force), np.asarray(push.acceleration)
+        if push.link is None:
+            force[rows] += masses[..., None] * acceleration[:, None]
+        else:
+            force[rows, push.link] += masses.sum(axis=1, keepdims=True) * acceleration
+        self._pushed = True
+
+    def _end_pushes(self, rows: Rows) -> None:
+        self._lend(self._force)[rows] = 0.0
+        self._pushed = bool(self._force.any())
 
     def carry(self, rows: np.ndarray, ground_position: np.ndarray, yaw: np.ndarray) -> None:
         """Move the pelvises over (n, 2) points and turn the bodies by `yaw` (n,), without disturbing their motion."""
@@ -193,10 +277,11 @@ class Simulations:
     def _lowest_points(self, rows: np.ndarray) -> np.ndarray:
         state = self.state(rows)
         models = [self.bodies[row].model for row in rows]
-        link = models[0].geom_bodyid[1:] - 1
-        up = state.link_rotation[:, link, 2]
-        centre = np.vecdot(up, np.array([model.geom_pos[1:] for model in models])) + state.link_position[:, link, 2]
-        return (centre - np.array([model.geom_rbound[1:] for model in models])).min(axis=1)
+        links, owners = self.layout.links, models[0].geom_bodyid
+        geoms = np.flatnonzero((links.start <= owners) & (owners < links.stop))
+        link, offsets = owners[geoms] - links.start, np.array([model.geom_pos[geoms] for model in models])
+        centres = np.vecdot(state.link_rotation[:, link], offsets[:, :, None]) + state.link_position[:, link]
+        return (state.height_of(centres) - np.array([model.geom_rbound[geoms] for model in models])).min(axis=1)
 
     def step(self, rows: Rows, target: np.ndarray, meanwhile: Work = None) -> np.ndarray:
         """Hold PD targets (n, 28) for one control step, and say which simulations diverged: (n,) bool.
@@ -212,6 +297,8 @@ class Simulations:
             self.batch.step(None if isinstance(rows, slice) else rows, self._substeps, _CURRENT)
         except SimulationError:
             raised = True
+        if self._pushed:
+            self._end_pushes(rows)
         qvel = self._qvel[rows]
         diverged = ~(np.vecdot(qvel, qvel) < RUNAWAY_SPEED_SQUARED)
         if raised or np.count_nonzero(self.batch.warning) or np.count_nonzero(diverged):

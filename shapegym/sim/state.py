@@ -1,14 +1,15 @@
 """A batch of simulations at one instant, as arrays of any array API library."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import cos, radians
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapegym.body.anatomy import LEFT_FOOT, LEFT_HAND, LINKS, PELVIS, RIGHT_FOOT, RIGHT_HAND, TORSO
+from shapegym.body.anatomy import CONTROL_HZ, LEFT_FOOT, LEFT_HAND, LINKS, PELVIS, RIGHT_FOOT, RIGHT_HAND, TORSO
 from shapegym.body.model import Sizes
+from shapegym.sim.scene import Scene
 
 Array = Any
 Memory = Mapping[str, Array]
@@ -33,13 +34,46 @@ class _derived:
     """A cached property whose array is read-only, since all of a task's members share it."""
 
     def __init__(self, compute: Callable[["State"], Array]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
     def __get__(self, state: "State | None", _: type) -> Array:
         if state is None:
             return self
-        vars(state)[self._compute.__name__] = array = frozen(self._compute(state))
+        state.__dict__[self._name] = array = frozen(self._compute(state))
         return array
+
+
+class Push(NamedTuple):
+    """An outside force through one control step, given as what it would do to the whole body if nothing else acted.
+
+    An acceleration of 30 v changes the body's velocity by v, and one of 9.81 upward carries its weight.
+    """
+
+    acceleration: Array  # (N, 3) in the world frame
+    link: int | None = (
+        None  # the index of the link that it acts on; by default all share it by mass, as they do gravity
+    )
+
+
+class Prop(NamedTuple):
+    """One prop in N simulations, in the world frame."""
+
+    position: Array  # (N, 3) of its body's origin
+    rotation: Array  # (N, 3, 3) from its frame to the world's
+    velocity: Array  # (N, 3) of that origin
+    angular_velocity: Array  # (N, 3)
+    touching: Array  # (N, 15) the number of contacts between each link and the prop
+    on_ground: Array  # (N,) and between the prop and the ground
+
+
+def ground_height(scenes: Sequence[Scene], points: Array) -> Array:
+    """The ground's height under `points` (N, ..., 2 or 3), as (N, ...). Without `scenes` it is zero."""
+    if points.ndim < 2 or points.shape[-1] not in (2, 3) or (scenes and len(scenes) != len(points)):
+        raise ValueError(f"ground_height takes points of shape (n, ..., 2 or 3), a row an episode, not {points.shape}")
+    if not scenes:
+        return points.__array_namespace__().zeros_like(points[..., 0])
+    heights = [scene.ground_height(row[..., :2].reshape(-1, 2)) for scene, row in zip(scenes, points, strict=True)]
+    return np.reshape(heights, points.shape[:-1])
 
 
 @dataclass(frozen=True)
@@ -61,11 +95,37 @@ class State:
     goal: Array  # (N, 3)
     body: Sizes  # (N,) each
     memory: Memory = field(default_factory=dict)  # (N, ...) each: what the task keeps through an episode
+    steps: Array = None  # (N,) control steps since the episode began
+    props: Mapping[str, Prop] = field(default_factory=dict)
+    scenes: Sequence[Scene] = ()  # (N,), or none on a bare floor
 
     @property
     def xp(self) -> Any:
         """The array library: numpy on the CPU."""
         return np if type(self.qpos) is np.ndarray else self.qpos.__array_namespace__()
+
+    @property
+    def time(self) -> Array:
+        """(N,) seconds since the episode began."""
+        return self.xp.astype(self.steps, self.qpos.dtype) / CONTROL_HZ
+
+    def ground_height(self, points: Array) -> Array:
+        """The height of the terrain's top at world `points` (N, ..., 2 or 3), as (N, ...). Props are not ground."""
+        return ground_height(self.scenes, points)
+
+    def height_of(self, points: Array) -> Array:
+        """How far world `points` (N, ..., 3) are above the ground beneath them, as (N, ...)."""
+        return points[..., 2] - self.ground_height(points) if self.scenes else points[..., 2]
+
+    @_derived
+    def link_heights(self) -> Array:
+        """(N, 15) of each link's origin, above the ground beneath it."""
+        return self.height_of(self.link_position)
+
+    @property
+    def height(self) -> Array:
+        """(N,) of the pelvis, above the ground beneath it."""
+        return self.link_heights[:, PELVIS] if self.scenes else self.qpos[:, 2]
 
     @property
     def pelvis_position(self) -> Array:
@@ -84,8 +144,8 @@ class State:
 
     @_derived
     def relative_height(self) -> Array:
-        """(N,) the pelvis's height over its standing height."""
-        return self.qpos[:, 2] / self.body.pelvis_height
+        """(N,) the pelvis's height above the ground, over its standing height."""
+        return self.height / self.body.pelvis_height
 
     @property
     def uprightness(self) -> Array:

@@ -1,12 +1,14 @@
 """Calling a task's members, with errors that name the one that gives something it should not."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from shapegym.body.anatomy import JOINTS
-from shapegym.sim.state import Array, Memory, State
+from shapegym.body.anatomy import JOINTS, LINKS
+from shapegym.sim.layout import PropLayout
+from shapegym.sim.state import Array, Memory, Push, State
+from shapegym.tasks.draws import Noise
 from shapegym.tasks.task import Bodies, Random, Start, Task
 
 _KINDS = {"booleans": "b", "whole numbers": "biu", "numbers": "biuf"}  # as `dtype.kind`
@@ -22,11 +24,17 @@ class CheckedTask:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._passed: set[tuple[str, int]] = set()
+        if self.has("advance") and not task.memory:
+            self._refuse("advance", "has nothing to change: declare the task's `memory`")
         for name in task.reward_weights:
             if f"_{name}" in task.reward_weights:
                 self._refuse("reward_weights", f"has '_{name}', which a vector environment's info uses for {name!r}")
 
-    def start(self, body: Bodies, random: Random) -> Start:
+    def has(self, member: str) -> bool:
+        """Whether the task has its own version of an optional member."""
+        return getattr(getattr(self._task, member), "__func__", None) is not getattr(Task, member)
+
+    def start(self, body: Bodies, random: Random, props: Mapping[str, PropLayout]) -> Start:
         start, count = self._task.start(body, random), len(body.rows)
         if not isinstance(start, Start):
             self._refuse("start", f"must return a shapegym.Start, not a {type(start).__name__}")
@@ -35,6 +43,10 @@ class CheckedTask:
             arrays["goal"] = start.goal, 3
         if np.any(start.qvel):
             arrays["qvel"] = start.qvel, 6 + len(JOINTS)  # type: ignore[assignment]
+        for name, pose in start.props.items():
+            if name not in props or props[name].qpos is None:
+                self._refuse("start", f"places {name!r}, but the scene has no prop of that name with a free joint")
+            arrays[f"pose of {name!r}"] = pose, 7
         for name, (values, width) in arrays.items():
             self._require(f"start's {name}", values, (count, width))
             self._require_finite(f"start's {name}", values)
@@ -42,11 +54,22 @@ class CheckedTask:
             self._require_memory("start", start.memory, count)
         return start
 
-    def advance(self, state: State) -> Memory:
-        memory = self._call("advance", state)
+    def advance(self, state: State, noise: Noise) -> Memory:
+        memory = self._call("advance", state, noise)
         if self._is_new("advance", memory, count := len(state.qpos)):
             self._require_memory("advance", memory, count)
         return memory
+
+    def pushes(self, state: State) -> Sequence[Push]:
+        pushes = self._call("pushes", state)
+        if not isinstance(pushes, list | tuple) or not all(isinstance(push, Push) for push in pushes):
+            self._refuse("pushes", f"must give a list of shapegym.Push, not a {type(pushes).__name__} of other things")
+        for push in pushes:
+            self._require("pushes' acceleration", push.acceleration, (len(state.qpos), 3))
+            self._require_finite("pushes' acceleration", push.acceleration)
+            if push.link is not None and push.link not in range(len(LINKS)):
+                self._refuse("pushes", f"has the link {push.link!r}, which is not an index into shapegym.LINKS")
+        return pushes
 
     def observe(self, state: State, taken: Collection[str]) -> dict[str, Array]:
         """`taken` are the names of the body's own blocks."""
@@ -70,7 +93,7 @@ class CheckedTask:
         return terms
 
     def flags(self, member: str, state: State) -> Array | None:
-        """What `goal_reached`, `failed` or `finished` gives. The last two may give None."""
+        """What `goal_reached`, `failed`, `finished` or `succeeded` gives. All but the first may give None."""
         flags = self._call(member, state)
         if type(flags) is np.ndarray and flags.dtype is _BOOL and flags.shape == (len(state.qpos),):
             return flags  # the usual case, which every step takes
@@ -83,9 +106,9 @@ class CheckedTask:
         for name, values in self._call(member, state).items():
             self._require_finite(f"{member}[{name!r}]", values)
 
-    def _call(self, member: str, state: State) -> Any:
+    def _call(self, member: str, *arguments: Any) -> Any:
         try:
-            return getattr(self._task, member)(state)
+            return getattr(self._task, member)(*arguments)
         except (ValueError, TypeError) as error:
             if "read-only" not in str(error) and "'mappingproxy' object does not support item" not in str(error):
                 raise

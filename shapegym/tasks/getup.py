@@ -57,12 +57,12 @@ class GetUp(Task):
 
     def reward_terms(self, state: State) -> dict[str, Array]:
         xp = state.xp
-        head = state.link_position[:, HEAD, 2] / state.body.shoulder_height
+        head = state.link_heights[:, HEAD] / state.body.shoulder_height
         height = 0.5 * (xp.minimum(head, 1.0) + xp.minimum(state.relative_height / 0.96, 1.0))
         left, right = state.link_position[:, LEFT_FOOT, :], state.link_position[:, RIGHT_FOOT, :]
         # How far the feet are from the spot on the ground under the centre of mass.
         beside = 0.5 * (left + right)[:, :2] - state.com[:, :2]
-        gap = xp.vecdot(beside, beside) + left[:, 2] ** 2 + right[:, 2] ** 2
+        gap = xp.vecdot(beside, beside) + state.link_heights[:, LEFT_FOOT] ** 2 + state.link_heights[:, RIGHT_FOOT] ** 2
         standing = xp.astype(state.standing, height.dtype)
         return {
             "height": height,

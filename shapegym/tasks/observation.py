@@ -30,7 +30,7 @@ def observe_body(state: State) -> dict[str, Array]:
     motion = (state.qvel[:, None, :3], (state.com - origin)[:, None, :], state.com_velocity[:, None, :])
     local = state.in_pelvis_frame(xp.concat([*motion, extremities - origin[:, None, :]], axis=1))
     return {
-        "pelvis_height": origin[:, 2:],
+        "pelvis_height": state.height[:, None],
         "up": state.link_rotation[:, PELVIS, 2, :],
         "pelvis_velocity": local[:, 0, :],
         "pelvis_angular_velocity": state.qvel[:, 3:6],
@@ -39,7 +39,7 @@ def observe_body(state: State) -> dict[str, Array]:
         "joint_angles": state.angles,
         "joint_speeds": state.speeds,
         "extremity_positions": xp.reshape(local[:, 3:, :], (origin.shape[0], 3 * len(EXTREMITIES))),
-        "extremity_heights": extremities[:, :, 2],
+        "extremity_heights": state.height_of(extremities),
         "foot_contacts": state.touching[:, LEFT_FOOT :: RIGHT_FOOT - LEFT_FOOT] > 0,
         "joint_targets": state.target,
     }

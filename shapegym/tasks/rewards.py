@@ -43,9 +43,13 @@ def balance(state: State) -> Array:
     xp, legs = state.xp, state.body.legs
     feet = slice(LEFT_FOOT, None, RIGHT_FOOT - LEFT_FOOT)
     soles = state.link_position[:, feet, :2] + 0.035 * legs[:, None, None] * state.link_rotation[:, feet, :2, 0]
-    capture_point = state.com[:, :2] + state.com_velocity[:, :2] * xp.sqrt(xp.abs(state.com[:, 2:]) / 9.81)
+    capture_point = state.com[:, :2] + state.com_velocity[:, :2] * xp.sqrt(
+        xp.abs(state.height_of(state.com)[:, None]) / 9.81
+    )
     miss = capture_point - 0.5 * (soles[:, 0, :] + soles[:, 1, :])
     corners = state.touching[:, LEFT_FOOT] + state.touching[:, RIGHT_FOOT]
+    if state.scenes:  # terrain can meet a sole in more points than it has corners
+        corners = xp.minimum(corners, 8.0)
     return (4.0 + corners) / 12.0 / (1.0 + xp.vecdot(miss, miss) / (0.07 * legs) ** 2)
 
 

@@ -8,11 +8,11 @@ from types import MappingProxyType
 import numpy as np
 
 from shapegym.body.anatomy import CONTROL_HZ, HEAD, LINKS
-from shapegym.body.geometry import stature
 from shapegym.body.shape import BodyShape
 from shapegym.motions.clips import Clip, Motions, resolve_clips
 from shapegym.motions.table import FEET, FrameTable, reference_frames
 from shapegym.sim.state import Array, Memory, State
+from shapegym.tasks.draws import Noise
 from shapegym.tasks.reference import LOOKAHEAD, Reference, natural_pace, retimed
 from shapegym.tasks.task import Bodies, Random, Start, Task
 from shapegym.tasks.track_observation import BASE_STATURE, TRACK_MIRRORS, observe_reference
@@ -57,6 +57,7 @@ class Track(Task):
     episode_seconds = 1e6  # an episode ends with its piece
     symmetric = True
     mirrors = MappingProxyType(TRACK_MIRRORS)
+    not_on_mjx = "reads its clips from a table on the CPU"
     memory = MappingProxyType(
         {
             "run": np.array(0),  # in `table`
@@ -93,6 +94,7 @@ class Track(Task):
         self.pieces, self._dealt, self._ends_when_lost = list(dealt) or pieces_of(motions), bool(dealt), ends_when_lost
         self.table = FrameTable()
         self._in_use: dict[int, int] = {}  # the run of the table that each row follows
+        self._followed: dict[int, Clip] = {}  # and its clip
 
     def start(self, body: Bodies, random: Random) -> Start:  # type: ignore[override]
         chosen = body.rows if self._dealt else random.uniform(0, len(self.pieces)).astype(int)
@@ -106,9 +108,16 @@ class Track(Task):
         """(n,) the numbers in `table` of a clip for each body."""
         self.table.trim(self._in_use.values())
         for row, shape, clip in zip(body.rows.tolist(), body.shapes, clips, strict=True):
-            key = shape, clip.digest
+            key, self._followed[row] = (shape, clip.digest), clip
             self._in_use[row] = self.table.number(key, lambda: self.frames(shape, clip))  # noqa: B023
         return np.array([self._in_use[row] for row in body.rows.tolist()])
+
+    def get_state(self) -> list[Clip]:
+        """The clips themselves, because `table` may forget a run and give its number to another."""
+        return [clip for _, clip in sorted(self._followed.items())]
+
+    def set_state(self, saved: list[Clip], body: Bodies) -> Memory:
+        return {"run": self.load(body, saved)}
 
     def frames(self, shape: BodyShape, clip: Clip, rate: float = 1.0) -> np.ndarray:
         return reference_frames(shape, retimed(clip.retargeted(shape).astype(float), rate * natural_pace(shape)))
@@ -120,13 +129,13 @@ class Track(Task):
             "run": runs,
             "frame": first,
             "last_frame": last,
-            "stature": np.array([stature(shape) for shape in body.shapes]),
+            "stature": body.stature,
             "link_position": now["links"],
             "link_velocity": CONTROL_HZ * (self.table(runs, np.maximum(first, 1))["links"] - then["links"]),
         }
         return Start(now["qpos"].astype(float), qvel=now["qvel"], memory=memory | more)
 
-    def advance(self, state: State) -> Memory:
+    def advance(self, state: State, noise: Noise) -> Memory:
         memory, links = state.memory, state.link_position
         reference = self.table(memory["run"], memory["frame"] + 1)
         upright = reference["links"][:, HEAD, 2] > 0.6 * state.body.shoulder_height

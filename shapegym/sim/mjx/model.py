@@ -10,12 +10,14 @@ import numpy as np
 from shapegym.body.anatomy import SIDES
 from shapegym.body.mjcf import body_mjcf
 from shapegym.body.shape import BodyShape
+from shapegym.sim.dynamics import NOMINAL, Factors, scaled
+from shapegym.sim.layout import Layout
 
 # What differs between shapes and bears on the motion.
 VARYING = (
     *(f"body_{name}" for name in ("pos", "ipos", "iquat", "mass", "subtreemass", "inertia", "invweight0")),
     *(f"dof_{name}" for name in ("armature", "damping", "invweight0")),
-    *(f"geom_{name}" for name in ("pos", "size", "rbound", "aabb")),
+    *(f"geom_{name}" for name in ("pos", "size", "rbound", "aabb", "friction")),
     *(f"actuator_{name}" for name in ("gainprm", "biasprm", "forcerange")),
 )
 # The JAX implementation solves for this many of the deepest floor contacts, and as many between links.
@@ -51,10 +53,14 @@ def compile_model(shape: BodyShape, integrator: str) -> mujoco.MjModel:
     return model
 
 
+_nominal_model = lru_cache(maxsize=256)(compile_model)
+
+
 @lru_cache(maxsize=256)
-def body_row(shape: BodyShape, integrator: str) -> np.ndarray:
-    """The `VARYING` fields of `shape`, end to end."""
-    model = compile_model(shape, integrator)
+def body_row(shape: BodyShape, integrator: str, factors: Factors = NOMINAL) -> np.ndarray:
+    """The `VARYING` fields of `shape` under `factors`, end to end."""
+    model = _nominal_model(shape, integrator)
+    model = scaled(model, factors, Layout.of(model))
     return np.concatenate([getattr(model, name).ravel() for name in VARYING], dtype=np.float32)
 
 

@@ -1,7 +1,7 @@
 """Simulations that step on MJX, each with a body of its own."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -11,8 +11,9 @@ import numpy as np
 
 from shapegym.body.model import Body, Sizes, build_body
 from shapegym.sim.cpu import ALL, Rows, Simulations, Work
+from shapegym.sim.dynamics import Factors
 from shapegym.sim.mjx.model import body_row
-from shapegym.sim.mjx.physics import Coordinates, Physics
+from shapegym.sim.mjx.physics import Coordinates, Derived, Physics
 from shapegym.sim.state import Array, State
 
 # JAX would take three quarters of the GPU's memory, which the learner needs too.
@@ -41,9 +42,14 @@ def _float32(arrays: Any) -> Any:
     return jax.tree.map(lambda array: array.astype(np.float32), arrays)
 
 
-def _on_fields(function: Callable[..., Any], arguments: tuple, fields: tuple, sizes: Array) -> Any:
+def _of_state(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Those that are fields of both `Derived` and `State`."""
+    return {name: arrays[name] for name in Derived._fields if name != "twists"}
+
+
+def _on_fields(function: Callable[..., Any], arguments: tuple, fields: dict[str, Any], sizes: Array) -> Any:
     with jax.default_matmul_precision("highest"):
-        return function(State(*fields, Sizes(*sizes.T)), *arguments)  # type: ignore[call-arg]
+        return function(State(**fields, body=Sizes(*sizes.T)), *arguments)
 
 
 class MjxSimulations(Simulations):
@@ -71,9 +77,10 @@ class MjxSimulations(Simulations):
         self.table = jax.device_put(np.stack([body_row(body.shape, integrator) for body in bodies]), where)
         self.coordinates = Coordinates(self._qpos, self._qvel, self.batch.bind("qacc_warmstart"))
         # A `Derived` on the host, which both MuJoCo's starts and MJX's steps write to.
-        self._at_start = (*self._fields[2:7], super().twists())
-        self._mirrors = [field.copy() for field in self._at_start]
-        self._expose(*self._fields[:2], *self._mirrors[:5], *self._fields[7:])
+        self._at_start = Derived(**_of_state(self._arrays), twists=super().twists())
+        self._mirrors = Derived(*(field.copy() for field in self._at_start))
+        self._arrays |= _of_state(self._mirrors._asdict())
+        self.keep({})
         self._stale = np.zeros(len(bodies), dtype=bool)  # rows on which the host is behind the device
         self._edited = np.ones(len(bodies), dtype=bool)  # and those on which it is ahead
         self._coordinates: Coordinates  # on the device, from the first step on
@@ -86,13 +93,24 @@ class MjxSimulations(Simulations):
         return super().__getstate__(), self._choice
 
     def __setstate__(self, stored: tuple) -> None:
-        (bodies, threads, *arrays), choice = stored
+        (bodies, factors, threads, memory, saved), choice = stored
         MjxSimulations.__init__(self, bodies, threads, *choice)
-        self._restore(*arrays)
+        self.set_bodies(range(len(bodies)), bodies, factors)
+        self.keep(memory)
+        self.restore(saved)
 
-    def set_bodies(self, rows: Sequence[int], bodies: Sequence[Body]) -> None:
-        super().set_bodies(rows, [build_body(body.shape) for body in bodies])
-        values = np.array([body_row(body.shape, self.physics.integrator) for body in bodies])
+    def save(self) -> dict[str, np.ndarray]:
+        return super().save() | {name: array.copy() for name, array in self._mirrors._asdict().items()}
+
+    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
+        super().restore(saved)
+        for name, mirror in self._mirrors._asdict().items():  # MuJoCo has just derived them, with other rounding
+            mirror[:] = saved.get(name, mirror)
+
+    def set_bodies(self, rows: Sequence[int], bodies: Sequence[Body], factors: Sequence[Factors] = ()) -> None:
+        super().set_bodies(rows, [build_body(body.shape) for body in bodies], factors)
+        integrator = self.physics.integrator
+        values = np.array([body_row(self.bodies[row].shape, integrator, self.factors[row]) for row in rows])
         self.table = _with_rows(self.table, np.array(rows), values)
 
     def _lend(self, array: np.ndarray) -> np.ndarray:
@@ -132,9 +150,13 @@ class MjxSimulations(Simulations):
         try:
             stepped = self.physics.step(table, coordinates, targets, force, moving)
         finally:
-            *others, sizes = hosting.result()
+            previous_target, goal, sizes = hosting.result()
         self._coordinates, self._derived, diverged = stepped
-        self._on_device = (*self._coordinates[:2], *self._derived[:5], targets, *others), sizes
+        given = {"target": targets, "previous_target": previous_target, "goal": goal}
+        moved = {"qpos": self._coordinates.qpos, "qvel": self._coordinates.qvel, **_of_state(self._derived._asdict())}
+        self._on_device = given | moved, sizes
+        if self._pushed:
+            self._end_pushes(rows)
         self._stale |= active
         self._edited &= ~active
         return _select(np.asarray(diverged), rows)
@@ -167,8 +189,10 @@ class MjxSimulations(Simulations):
     def compute_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if (key := (function, arguments)) not in self._compiled:
             self._compiled[key] = jax.jit(partial(_on_fields, function, arguments))
+        fields, sizes = self._on_device
+        counted = _select({"steps": self.steps, "memory": self.memory}, ALL)
         try:
-            return self._compiled[key](*self._on_device)
+            return self._compiled[key](fields | counted, sizes)
         except jax.errors.JAXTypeError as error:
             raise TypeError(
                 "On MJX a task's functions are compiled: use state.xp, not numpy, and state.xp.where, not if"

@@ -10,6 +10,7 @@ from shapegym.body.shape import BodyShape
 from shapegym.motions.clips import Clip
 from shapegym.motions.table import FrameTable
 from shapegym.sim.state import Array, Memory, State
+from shapegym.tasks.draws import Noise
 from shapegym.tasks.task import Bodies, Random, Start, standing_start
 from shapegym.tasks.track import LOST, Track
 from shapegym.training.tracker.syllabus import Syllabus
@@ -55,8 +56,8 @@ class Practice(Track):
             qpos[rejoining], qvel[rejoining] = standing[rejoining], 0.0
         return start
 
-    def advance(self, state: State) -> Memory:
-        memory, new = state.memory, dict(super().advance(state))
+    def advance(self, state: State, noise: Noise) -> Memory:
+        memory, new = state.memory, dict(super().advance(state, noise))
         # A start that is off the clip has no earlier link positions to take velocities from.
         began = memory["frame"] == memory["first_frame"]
         new["link_velocity"][began] = memory["link_velocity"][began] * ~memory["rejoining"][began, None, None]

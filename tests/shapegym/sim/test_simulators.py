@@ -4,7 +4,6 @@ Every batch has the same size, because MJX compiles anew for each.
 """
 
 import pickle
-from dataclasses import fields
 
 import gymnasium as gym
 import jax
@@ -18,7 +17,7 @@ from shapegym import BODY_SHAPES
 from shapegym.body.anatomy import TORSO
 from shapegym.cli import main
 from shapegym.envs.episodes import Episodes
-from shapegym.sim.state import State
+from shapegym.sim.state import Push
 from shapegym.tasks.getup import GetUp
 from shapegym.tasks.location import Location
 from shapegym.tasks.reach import Reach
@@ -85,13 +84,14 @@ def test_pushes_between_steps_take_effect_and_end_with_the_episode(simulator):
     episodes.reset()
     sim = episodes.sim
     episodes.step(REST)
-    sim.external_force[1, TORSO, 0] = 500.0
+    sim.push(np.array([1]), Push([[10.0, 0, 0]], TORSO))
     first = episodes.step(REST).observation
     assert np.flatnonzero(np.abs(first - first[0]).max(axis=1) > 0.01).tolist() == [1]
     sim.qvel[2, 0] += 1.0
     episodes.step(REST)
     assert np.flatnonzero(sim.qpos[:, 0] > sim.qpos[0, 0] + 0.005).tolist() == [1, 2]
     episodes.step(REST)
+    sim.push(np.array([0]), Push([[10.0, 0, 0]]))
     episodes.seed([0] * COUNT)
     episodes.step(REST[3:], np.arange(3, COUNT), meanwhile=lambda: episodes.reset(np.arange(3)))
     episodes.step(REST)
@@ -104,19 +104,23 @@ def test_pushes_between_steps_take_effect_and_end_with_the_episode(simulator):
 @pytest.mark.parametrize("task", [GetUp, Location, Reach])
 def test_short_trajectories_agree_with_mujoco_under_the_same_integrator(simulator, integrator, task):
     options = {"shapes": "base", "conditioning": True, "integrator": integrator, "threads": 1}
+    if task is Reach:
+        options["dynamics"] = shapegym.Dynamics(friction=(0.3, 1), mass=(0.8, 1.3), strength=(0.7, 1.2), delay=(0, 2))
     ours, theirs = (Episodes(task, COUNT, simulator=name, **options) for name in (simulator, "mujoco"))
     for episodes in (ours, theirs):
         episodes.seed(range(COUNT))
         episodes.reset(shapes=BODY_SHAPES)  # every simulation changes its body
         episodes.sim.place(np.arange(COUNT), ours.sim.qpos.copy())
-        episodes.sim.external_force[:, TORSO, 2] = 40.0
     twists = [each.sim.twists() for each in (ours, theirs)]
     for actions in np.random.default_rng(0).normal(0, 0.04, (5, COUNT, 28)):
+        for episodes in (ours, theirs):
+            episodes.sim.push(slice(None), Push(np.tile([0, 0, 0.8], (COUNT, 1)), TORSO))
         steps = ours.step(actions), theirs.step(actions)
     # Where a contact begins a substep earlier on one side, the motions part by millimetres.
     gaps = np.abs(ours.sim.state().link_position - theirs.sim.state().link_position).max(axis=(1, 2))
     assert np.median(gaps) < 1e-4 and gaps.max() < 0.02, gaps
-    pairs = [[getattr(each.sim.state(), field.name) for each in (ours, theirs)] for field in fields(State)[:-1]]
+    states = zip(*(vars(each.sim.state()).values() for each in (ours, theirs)), strict=True)
+    pairs = [pair for pair in states if isinstance(pair[0], np.ndarray)]
     pairs += [twists, [step.observation for step in steps], [step.reward_terms for step in steps]]
     for first, second in pairs:
         assert np.median(np.abs(first - second).reshape(COUNT, -1).max(axis=1)) < 5e-3

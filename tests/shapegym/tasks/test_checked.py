@@ -18,7 +18,7 @@ class Sound(shapegym.Task):
     def start(self, body, random):
         return shapegym.Start(shapegym.standing_start(body, random))
 
-    def advance(self, state):
+    def advance(self, state, noise):
         return {"steps": state.memory["steps"] + 1}
 
     def reward_terms(self, state):
@@ -64,10 +64,15 @@ def run(task, rows):
         ("observe", lambda _, state: {"lean": state.uprightness}, r"\['lean'\] must be numbers of shape \(n, k\)"),
         ("observe", lambda _, state: {"odd": late_nan(state)[:, None]}, r"\['odd'\] holds a NaN"),
         ("observe", lambda _, state: setitem(state.body.legs, 0, 2), "writes into its state"),
-        ("advance", lambda _, state: {"steps": state.uprightness}, "whole numbers"),
-        ("advance", lambda _, state: {"stpes": state.memory["steps"]}, "does not declare"),
-        ("advance", lambda _, state: setitem(state.memory, "steps", 1), "writes into its state"),
-        ("advance", lambda _, state: setitem(state.memory["steps"], 0, 1), "writes into its state"),
+        ("advance", lambda _, state, noise: {"steps": state.uprightness}, "whole numbers"),
+        ("advance", lambda _, state, noise: {"stpes": state.memory["steps"]}, "does not declare"),
+        ("advance", lambda _, state, noise: setitem(state.memory, "steps", 1), "writes into its state"),
+        ("advance", lambda _, state, noise: setitem(state.memory["steps"], 0, 1), "writes into its state"),
+        ("succeeded", lambda _, state: state.time, "booleans"),
+        ("pushes", lambda _, state: shapegym.Push(state.com), "list of shapegym.Push"),
+        ("pushes", lambda _, state: [shapegym.Push(state.time)], r"shape \(n, 3\)"),
+        ("pushes", lambda _, state: [shapegym.Push(state.com, "torso")], "index into"),
+        ("start", starting(props={"ball": np.zeros((3, 7))}), "no prop of that name"),
         ("start", starting(goal=np.zeros((3, 6))), r"goal must be numbers of shape \(n, 3\)"),
         ("start", starting(qpos=np.full((3, 35), np.nan)), "qpos holds a NaN"),
         ("start", starting(qvel=np.ones((3, 28))), r"qvel must be numbers of shape \(n, 34\)"),

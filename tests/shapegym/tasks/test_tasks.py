@@ -1,6 +1,6 @@
 """One contract for every task, and the benchmark's definitions checked from plain MuJoCo data."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import array_api_strict as strict
 import gymnasium as gym
@@ -45,7 +45,7 @@ def outputs(task, state):
 @every_task
 def test_task_needs_only_the_array_api_and_changes_nothing(task):
     state = stirred(task).sim.state(np.arange(7))
-    arrays = {field.name: getattr(state, field.name) for field in fields(State) if field.name not in ("body", "memory")}
+    arrays = {name: value for name, value in vars(state).items() if isinstance(value, np.ndarray)}
     for array in arrays.values():
         array.flags.writeable = False
     foreign = State(

@@ -115,7 +115,7 @@ def test_the_curriculum_favours_the_failing_body_and_ends_without_aid():
     assert 40 < sum(episodes.shape(row) == bad for row in range(60)) < 58
     curriculum.apply(0.9)
     episodes.reset()
-    assert not episodes.sim.external_force.any() and episodes.sim.state().relative_height.max() < 0.8
+    assert not any(episodes.lift.values()) and episodes.sim.state().relative_height.max() < 0.8
 
 
 def test_a_run_starts_from_anothers_networks(tmp_path):
