@@ -1,7 +1,5 @@
-"""Record the shipped policies: `motions` writes the sample motions, and `animation` the picture that opens the README.
-
-Both are illustrations, not measurements: each shows a body's first episode that succeeds, with its goal in front
-and without straying sideways.
+"""Record the shipped policies: `motions` and `performances` write the sample motions, and `animation` the picture that
+opens the README. They are illustrations, not measurements.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,22 +12,36 @@ import tyro
 from PIL import Image, ImageDraw
 
 import avatar
+from avatar.motion import library
 from avatar.skeleton import quaternion_to_matrix
 from avatar.support.files import EXPORTED, atomic_path
 from shapegym import BodyShape, load_policy
 from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.evaluation.rollout import start_episodes
-from shapegym.playback.take import Take, record
+from shapegym.motions.clips import Clip, resolve_clips
+from shapegym.playback.take import Take, record, simulated
 from shapegym.render.display import Display
 from shapegym.render.scene import View
 
 PICTURE = Path(__file__).parents[1] / "docs/images/characters.webp"
-TITLES = {"getup": "GetUp", "location": "Location", "reach": "Reach"}
 SAMPLES = {"getup": "get-up", "location": "walk", "reach": "reach"}
+#: For each sample that the tracker performs: a clip of the library's train split, and the seconds to start and stop at.
+PERFORMANCES = {
+    "crawl": ("Female1_A11_CrawlForward.bvh", 2, 9),
+    "crouch": ("Female1_B24_WalkToCrouch.bvh", 1.5, 6.5),
+    "dance": ("94_04.bvh", 2, 9),
+    "hop": ("49_02.bvh", 8, 13),
+    "jump": ("13_39.amc", 0, 3),
+    "kick": ("135_07.amc", 0, 5),
+    "punch": ("14_02.amc", 2, 8),
+    "run": ("Male1_C01_StandToRun.bvh", 0.7, 4),
+    "salsa": ("60_01.bvh", 6, 11.5),
+    "skip": ("Female1_A14_StandToSkip.bvh", 1, 5),
+    "turn": ("Female1_B15_WalkTurnAround180.bvh", 2, 8),
+}
 VIEWS = {
-    "getup": View(170.0, -10.0, fixed=((0.0, 0.0, 0.95), 6.6)),
-    "location": View(152.0, -13.0, fixed=((2.3, -0.25, 0.7), 8.0)),
-    "reach": View(168.0, -8.0, fixed=((0.2, 0.0, 1.15), 6.6)),
+    "dance": View(168.0, -9.0, fixed=((0.2, 0.0, 1.1), 7.6)),
+    "kick": View(158.0, -10.0, fixed=((1.0, 0.0, 1.0), 8.2)),
 }
 SPACING, EVERY = 1.5, 2  # metres between bodies, and control steps between frames
 #: Which goals (forward, left, up) show a task well.
@@ -46,7 +58,10 @@ def facing_x(take: Take, frame: int = 0) -> Take:
 
 
 def chosen(task: str, shape: BodyShape) -> Take:
-    """It starts at the origin facing +X (GetUp ends so), and stops a second after it has settled on its goal."""
+    """The first episode that succeeds, with its goal in front and without straying sideways.
+
+    It starts at the origin facing +X (GetUp ends so), and stops a second after it has settled on its goal.
+    """
     policy = load_policy(task)
     starts = start_episodes(policy, policy.env_id, [(shape, episode) for episode in range(300)], seed=0)
     for episode, qpos in enumerate(starts.sim.qpos):
@@ -67,20 +82,31 @@ def motions(folder: Path = EXPORTED / "motions") -> None:
         chosen(task, BodyShape.from_avatar(avatar.load())).write(folder / f"{name}.npz")
 
 
+def performances(folder: Path = EXPORTED / "motions") -> None:
+    """Write the tracker's performances on the average avatar's body. It needs `avatar motions download`."""
+    files = {clip.name: (path, clip.fps) for clip, path in library.split_paths("train").items()}
+    for name, (file, start, stop) in PERFORMANCES.items():
+        motion = avatar.read_motion(files[file][0], fps=files[file][1]).trim(start, stop)
+        (take,) = simulated(Clip.of(motion), [BodyShape.from_avatar(avatar.load())], load_policy("track"))
+        if take.outcome != "followed":
+            raise SystemExit(f"{name} was {take.outcome}")
+        facing_x(take).write(folder / f"{name}.npz")
+
+
 def pictures(width: int, height: int) -> Iterator[Image.Image]:
     model = avatar.load()
-    heavy, slight, tall = (
+    heavy, slight = (
         BodyShape.from_avatar(model, model.shape_from_measurements(height=metres, weight=kilograms))
-        for metres, kilograms in ((1.72, 120), (1.52, 46), (1.98, 95))
+        for metres, kilograms in ((1.72, 120), (1.52, 46))
     )
-    shapes = (BodyShape(0.5, 1.25), heavy, BodyShape(1.75, 0.75), slight, tall)
+    shapes = (BodyShape(0.5, 1.25), heavy, BodyShape(1.75, 0.75), slight, BodyShape(1.0, 1.5))
     # The camera stands still, so that each frame need only store the bodies.
     with closing(Display("rgb_array", width, height)) as display:
-        for task, title in TITLES.items():
-            display.view = VIEWS[task]
-            takes = [chosen(task, shape).dressed().along_x() for shape in shapes]
+        for title, display.view in VIEWS.items():
+            takes = [take.dressed() for take in simulated(resolve_clips(title)[0], shapes, load_policy("track"))]
+            print(title, [take.outcome for take in takes])
             takes = [take.moved(0.0, 0.0, SPACING * (place - 2)) for place, take in enumerate(takes)]
-            for frame in range(0, max(len(take.qpos) for take in takes), EVERY):
+            for frame in range(0, min(len(take.qpos) for take in takes), EVERY):
                 figures = [take.figure(frame, colour) for colour, take in enumerate(takes)]
                 picture = Image.fromarray(display.draw_figures(figures))
                 ImageDraw.Draw(picture).text((14, 8), title, (30, 40, 60), font_size=22)
@@ -88,7 +114,7 @@ def pictures(width: int, height: int) -> Iterator[Image.Image]:
 
 
 def animation(output: Path = PICTURE, width: int = 680, height: int = 270, most_bytes: int = 1_450_000) -> None:
-    """Write three avatars and two scaled bodies doing each task in turn, as the best WebP within `most_bytes`."""
+    """Write two avatars and three scaled bodies dancing and kicking, as the best WebP within `most_bytes`."""
     first, *rest = pictures(width, height)
     ticks = np.diff(np.round(np.arange(len(rest) + 2) * 1000 * EVERY / CONTROL_HZ)).astype(int).tolist()
     with atomic_path(output) as scratch:
@@ -102,4 +128,4 @@ def animation(output: Path = PICTURE, width: int = 680, height: int = 270, most_
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"motions": motions, "animation": animation})
+    tyro.extras.subcommand_cli_from_dict({"motions": motions, "performances": performances, "animation": animation})

@@ -21,7 +21,7 @@ class Animate:
     """Write a body performing a motion as a skinned, animated GLB, for Blender, three.js or a game engine."""
 
     motion: tyro.conf.Positional[Path] = sample_motions()["walk"]
-    """A BVH, AMC, AMASS npz or DeepMimic file, or a shipped sample: walk, reach or get-up."""
+    """A BVH, AMC, AMASS npz or DeepMimic file, or a shipped sample, such as walk or dance."""
     output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
     """The .glb file to write. By default the motion's name, in the current folder."""
     body: tyro.conf.OmitArgPrefixes[BodyOptions] = field(default_factory=BodyOptions)

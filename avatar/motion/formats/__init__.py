@@ -37,7 +37,7 @@ def read_motion(
 ) -> Motion:
     """Read a BVH, AMC, AMASS npz or DeepMimic file. Ordinary files need no options; `.origin` says what was inferred.
 
-    path: a file, or the name of a shipped sample: "walk", "reach" or "get-up".
+    path: a file, or the name of a shipped sample, such as "walk" or "dance".
     joint_map: the file's name for some of our joints, such as {"left_knee": "Bone.012"}. The rest are inferred.
     up: the file's up axis: "Y", "Z", "-X" and so on.
     unit: metres in one of the file's units.

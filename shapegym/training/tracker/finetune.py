@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +21,15 @@ from shapegym.training.tracker.recipe import TrackerRecipe
 from shapegym.training.tracker.run import TrackerRun
 from shapegym.training.tracker.syllabus import Syllabus
 
-_SETTINGS = {"avatars": 0, "distilled_samples": 0, "envs": 512, "horizon": 16, "minibatches": 4, "averaging": 0.15}
+_SETTINGS: dict[str, Any] = {
+    "avatars": 0,
+    "samples": 10**9,  # it stops by the clock, so nothing is annealed
+    "distilled_samples": 0,
+    "envs": 512,
+    "minibatches": 4,
+    "noise": (0.5, 0.5),
+    "averaging": 0.15,
+}
 _REHEARSED_ENVS, _REHEARSED_STEPS = 256, 160  # for each thread
 _UPDATES_A_CHECK, _CHECKS_PASSED = 10, 3
 
@@ -41,7 +50,7 @@ def finetune(
     On the clips `keep`, by default the samples, the tracker is held to its earlier actions.
     """
     earlier = TrackerRecipe.of_record(read_record(weights), weights)
-    recipe = replace(earlier, motions=tuple(motions), shapes=tuple(shapes), seed=seed, **_SETTINGS)  # type: ignore[arg-type]
+    recipe = replace(earlier, motions=tuple(motions), shapes=tuple(shapes), seed=seed, **_SETTINGS)
     run = TrackerRun(recipe, threads)
     run.start_from(weights)
     run.rehearsal = _rehearsal(run, Syllabus(resolve_clips(keep)))

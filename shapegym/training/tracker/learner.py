@@ -127,7 +127,11 @@ class Learner(nn.Module):
 
     def restart_from_average(self) -> None:
         self.actor.load_state_dict(self.average.state_dict())
-        self.rate *= 0.3  # a fresh optimiser takes large first steps
+        self.warm_up()
+
+    def warm_up(self) -> None:
+        """A fresh optimiser takes large first steps. The rate finds its own way back up within ten updates."""
+        self.rate.fill_(2e-5)
 
     @torch.no_grad()
     def _kl(self, batch: Batch) -> float:

@@ -70,8 +70,8 @@ class TrackerRun:
         self.record = load_checkpoint(path, self._parts)
         if self.record["recipe"]["motions"] == list(self.recipe.motions):
             self.syllabus.restore(self.record["failure"])
-        if not self.learner.optimizers[0].state:  # a fresh optimiser takes large first steps
-            self.learner.rate *= 0.3
+        if not self.learner.optimizers[0].state:
+            self.learner.warm_up()
 
     def train(
         self, folder: Path, minutes: float, checkpoint_seconds: float, done: Callable[[], bool] = lambda: False

@@ -138,7 +138,7 @@ def test_a_character_gets_a_body_with_its_own_limbs(play_gltf):
 
 
 def test_the_sample_motions_need_no_download():
-    assert set(sample_motions()) == {"get-up", "reach", "walk"}
+    assert set(sample_motions()) >= {"get-up", "reach", "walk", "run", "jump", "kick", "punch", "dance", "crawl"}
     rising, walk = (avatar.read_motion(name).translations for name in ("get-up", "walk"))
     assert rising[0, 1] < 0.4 and rising[-1, 1] > 0.8 and walk[-1, 2] > 2.5
     avatar.cli.main(["animate", "walk", "--spacing", "0.02"])

@@ -90,3 +90,16 @@ def test_a_run_learns_resumes_and_is_a_policy(tmp_path, capsys):
     )
     assert report[0]["seconds"] > limp[0]["seconds"]
     assert (report.trained_pieces, report.trained_shapes) == (1, (BodyShape(),))
+
+
+def test_finetuning_starts_from_the_shipped_tracker_and_keeps_its_skills(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("shapegym.training.tracker.finetune._REHEARSED_STEPS", 8)
+    clip = tmp_path / "mine.bvh"
+    avatar.write_motion(avatar.read_motion("crouch").mirror().trim(0, 2), clip)
+    out, keep = ["--out", str(tmp_path / "run")], ["--keep", "walk"]
+    main(["tracker", "finetune", str(clip), "--shapes", "1.1,0.9", "--minutes", "0", "--threads", "1", *keep, *out])
+    assert "mine.bvh on legs 1.1, arms 0.9" in capsys.readouterr().out
+    report = shapegym.evaluate(tmp_path / "run", motions=["walk", "punch", clip], shapes=BodyShape(1.1, 0.9))
+    assert report.success == 1 and report.trained_pieces == 1 and len(report.trained_shapes) == 1
+    before, after = (shapegym.load_policy(name).contract for name in ("track", tmp_path / "run"))
+    assert set(before["trained_clips"]) < set(after["trained_clips"])
