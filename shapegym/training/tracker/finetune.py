@@ -23,7 +23,6 @@ from shapegym.training.tracker.syllabus import Syllabus
 
 _SETTINGS: dict[str, Any] = {
     "avatars": 0,
-    "samples": 10**9,  # it stops by the clock, so nothing is annealed
     "distilled_samples": 0,
     "envs": 512,
     "minibatches": 4,
@@ -32,6 +31,7 @@ _SETTINGS: dict[str, Any] = {
 }
 _REHEARSED_ENVS, _REHEARSED_STEPS = 256, 160  # for each thread
 _UPDATES_A_CHECK, _CHECKS_PASSED = 10, 3
+_MOST_SAMPLES_A_MINUTE = 1_200_000  # what four threads can do
 
 
 def finetune(
@@ -50,7 +50,8 @@ def finetune(
     On the clips `keep`, by default the samples, the tracker is held to its earlier actions.
     """
     earlier = TrackerRecipe.of_record(read_record(weights), weights)
-    recipe = replace(earlier, motions=tuple(motions), shapes=tuple(shapes), seed=seed, **_SETTINGS)
+    samples = 1 + round(_MOST_SAMPLES_A_MINUTE * min(minutes, 1e6))
+    recipe = replace(earlier, motions=tuple(motions), shapes=tuple(shapes), samples=samples, seed=seed, **_SETTINGS)
     run = TrackerRun(recipe, threads)
     run.start_from(weights)
     run.rehearsal = _rehearsal(run, Syllabus(resolve_clips(keep)))
