@@ -13,8 +13,8 @@ from shapegym.training.ppo import adapted_rate, annealing
 from shapegym.training.skills.adversary import Adversary, diversity_loss
 from shapegym.training.skills.distillation import StudentLearner
 from shapegym.training.skills.embedding import Embedding, LatentNetwork
+from shapegym.training.skills.random_latents import MOTION_MIRROR, random_latents_layout
 from shapegym.training.skills.recipe import SkillRecipe
-from shapegym.training.skills.roaming import MOTION_MIRROR, roaming_layout
 from shapegym.training.skills.updates import REFRESH, PolicyGradient, Rollout, descend, log_density
 
 _GAMMA = 0.98
@@ -24,12 +24,12 @@ _CRITIC_HIDDEN = (256, 128)
 
 
 class Explorer(nn.Module):
-    """The decoder as a stochastic policy, given `Roaming`'s observation."""
+    """The decoder as a stochastic policy, given `RandomLatents`'s observation."""
 
     def __init__(self, embedding: Embedding, latent_size: int) -> None:
         super().__init__()
         self.decoder, self.pick = embedding.decoder, embedding.for_decoder
-        self.blocks = block_slices(roaming_layout(latent_size))
+        self.blocks = block_slices(random_latents_layout(latent_size))
 
     def inputs(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         return self.pick(observation), observation[..., self.blocks["latent"]]
@@ -66,18 +66,18 @@ class AdversarialLearner(nn.Module):
         seen, latent = self.agent.inputs(observation)
         return self.critic.corrected(self.critic.uncorrected(seen, latent), seen)[..., 0]
 
-    def update(self, followed: Rollout, roamed: Rollout, progress: float) -> dict[str, float]:
+    def update(self, followed: Rollout, explored: Rollout, progress: float) -> dict[str, float]:
         student, explorer = self._borrowed
         latent, motion, captured = (
-            roamed.observation[..., explorer.blocks[name]] for name in ("latent", "motion", "captured")
+            explored.observation[..., explorer.blocks[name]] for name in ("latent", "motion", "captured")
         )
         latent, motion, captured = latent[:-1].flatten(0, 1), motion[1:].flatten(0, 1), captured[1:].flatten(0, 1)
         if self.adversary.normalizer.count == 0 or progress < 0.1:
             self.adversary.normalizer.update(torch.cat([motion[::7], captured[::7]]))
-            self.critic.standardize_by(explorer.pick(roamed.observation[::4].flatten(0, 1)))
+            self.critic.standardize_by(explorer.pick(explored.observation[::4].flatten(0, 1)))
         style, skill = self.adversary.rewards(motion, latent)
-        reward = ((style + skill) / 2).view_as(roamed.reward) * (1 - roamed.failed)
-        gradient = PolicyGradient(roamed._replace(reward=reward), explorer.log_probability, self._value, _GAMMA)
+        reward = ((style + skill) / 2).view_as(explored.reward) * (1 - explored.failed)
+        gradient = PolicyGradient(explored._replace(reward=reward), explorer.log_probability, self._value, _GAMMA)
         student.remember(followed)
         # The actor waits until the critic and the adversary have something to say.
         self.optimizer.param_groups[0]["lr"] = float(self.rate) * (progress > 0.1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shapegym.body.anatomy import CONTROL_HZ, LINKS
+from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS
 from shapegym.policies.skills import HOLD
 from shapegym.tasks.reference import LOOKAHEAD, Reference
 from shapegym.training.skills.repertoire import Segment
@@ -14,6 +14,12 @@ RISE = KINDS.index("rise")
 _START_SHARES = np.array([0.46, 0.2, 0.34])
 _MARGIN = max(LOOKAHEAD.values()) + HOLD
 _JOINTS_OFF_GROUND = [index for index, link in enumerate(LINKS) if not link.endswith(("foot", "hand"))]
+_IN_LEGS = np.array([joint.link.endswith(("thigh", "shin", "foot")) for joint in JOINTS])
+
+
+def of_hinges(coordinates: np.ndarray) -> np.ndarray:
+    """The hinges' part (n, 28) of `qpos` or `qvel`."""
+    return coordinates[:, -len(JOINTS) :]
 
 
 class Playlist:
@@ -36,13 +42,14 @@ class Playlist:
             chosen = self.kind[: self._each] == kind
             self._weight[:, chosen] *= share / self._weight[:, chosen].sum(axis=1, keepdims=True).clip(1e-9)
         lowest = (reference.links[:, _JOINTS_OFF_GROUND, 2] + reference.qpos[:, 2:3]).min(axis=1)
-        self.on_ground = (lowest < 0.15) | (self.kind[self.segment] == RISE)
+        self.rising = self.kind[self.segment] == RISE  # of each frame
+        self.on_ground = (lowest < 0.15) | self.rising
         velocity = (reference.qvel[:, None, :3] @ reference.rotation)[:, 0]
         # Frames that are close in these numbers can follow one another.
         self._likeness = np.hstack(
             [
-                reference.qpos[:, 7:] * np.where(np.arange(28) < 14, 0.3, 1.0),
-                reference.qvel[:, 20:] * 3 / CONTROL_HZ,
+                of_hinges(reference.qpos) * np.where(_IN_LEGS, 1.0, 0.3),
+                of_hinges(reference.qvel)[:, _IN_LEGS] * 3 / CONTROL_HZ,
                 2 * reference.rotation[:, 2],
                 1.2 * velocity,
             ]

@@ -24,10 +24,12 @@ from shapegym.training.skills.collectors import Collectors
 from shapegym.training.skills.distillation import StudentLearner
 from shapegym.training.skills.embedding import LatentNetwork
 from shapegym.training.skills.export import export_embedding
+from shapegym.training.skills.playlist import KINDS
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.repertoire import read_clips
 from shapegym.training.skills.sampling import dealt, failure_weights
 from shapegym.training.skills.tracker import TrackerLearner
+from shapegym.training.skills.tracking import Tracking
 
 
 def train_skills(
@@ -150,8 +152,8 @@ def _statistics(*learners: nn.Module) -> list[Tensor]:
 
 
 def _means(tally: Counter[str]) -> dict[str, float]:
-    """The share of each kind of segment followed to its end, and the mean reward, link error and lift."""
-    kept = {
-        kind: tally[f"{kind}_kept"] / tally[kind] for kind in ("move", "reach", "rise", "fall", "roam") if tally[kind]
-    }
-    return kept | {name: tally[name] / tally["checks"] for name in ("reward", "error", "lift")}
+    """The share of each kind of segment followed to its end, and the mean reward, link error, lift and reward terms."""
+    kinds = (*KINDS, "fall", "random")
+    kept = {kind: tally[f"{kind}_kept"] / tally[kind] for kind in kinds if tally[kind]}
+    means = ("reward", "error", "lift", *Tracking.reward_weights)
+    return kept | {name: tally[name] / tally["checks"] for name in means}

@@ -1,163 +1,195 @@
-"""The environment in which bodies follow their repertoires. It resets itself, at the end of each skill step."""
+"""The task of a skill run's tracker and student: follow a body's repertoire, cutting from one segment to the next."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from types import MappingProxyType
 
 import numpy as np
 
-from avatar.motion import Motion
-from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, HEAD, LEFT_FOOT, RIGHT_FOOT, STANDING_POSE, TORSO
-from shapegym.body.model import Sizes, build_body
-from shapegym.body.shape import BodyShape
-from shapegym.body.solids import HEAD_TOP
-from shapegym.policies.skills import HOLD, follower_blocks
-from shapegym.sim.cpu import ALL, Simulations
-from shapegym.sim.simulators import MUJOCO, Engine
-from shapegym.tasks.getup import GetUp
-from shapegym.tasks.task import Random
-from shapegym.training.skills.playlist import KINDS, RISE, Playlist
-from shapegym.training.skills.repertoire import repertoire
+from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS, PELVIS, TORSO
+from shapegym.envs.transition import Transition
+from shapegym.policies.skills import HOLD
+from shapegym.sim.state import Array, Memory, Push, State
+from shapegym.tasks.draws import Noise, Random
+from shapegym.tasks.observation import conditioning_vector
+from shapegym.tasks.task import Bodies, Start, Task
+from shapegym.training.skills.playlist import KINDS
+from shapegym.training.skills.starts import Starts
+from shapegym.training.skills.tracking_errors import Errors, relative_size
 
-_EPISODE_STEPS = 210
 _CUT_CHANCE, _PUSH_CHANCE = 0.04, 0.02  # in each skill step
-_FEET = [LEFT_FOOT, RIGHT_FOOT]
+_FALL_CHANCE = 0.4  # that an episode of getting up begins with a random fall
+_GRACE_AFTER_CUT, _GRACE_AFTER_FALL = 10, 35  # steps
 _LIFT_STEP = 0.01
+_GRAVITY = 9.81
 
 
-def _closeness(errors: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
-    """1 for no error, 1/2 when the root mean square of each row of `errors` is `scale`."""
-    flat = errors.reshape(len(errors), -1)
-    return 1 / (1 + np.vecdot(flat, flat) / (flat.shape[1] * scale**2))
+class Tracking(Task):
+    """Failures, cuts and pushes come only at the end of a skill step, so that the student's latents stay whole.
 
+    At a cut the next segment is laid where the body is, facing its way. `lift` is each body's upward pull while it
+    gets up, as a share of its weight; it falls as the body succeeds, and is never above `most_lift`.
+    """
 
-def servo(sim: Simulations, target: np.ndarray) -> None:
-    """Step every simulation toward PD targets (N, 28), within what an action can ask for."""
-    sim.step(ALL, target.clip(STANDING_POSE - ACTION_SCALE, STANDING_POSE + ACTION_SCALE))
+    usual_steps = 7 * CONTROL_HZ
+    episode_seconds = 1e6  # `finished` keeps the time, so that getting up is not interrupted
+    reward_weights = MappingProxyType(
+        {
+            "pose": 0.22,
+            "joint_angles": 0.12,
+            "ground_position": 0.08,
+            "trunk_height": 0.13,
+            "foot_height": 0.08,
+            "orientation": 0.05,
+            "link_velocity": 0.2,
+            "foot_slip": 0.04,
+            "smoothness": 0.12,
+        }
+    )
+    memory = MappingProxyType(
+        {
+            "frame": np.array(0),  # in the playlist
+            "turn": np.eye(3),  # a point p of the world is at turn @ p + shift in the clip's coordinates
+            "shift": np.zeros(3),
+            "grace": np.array(0),  # steps for which it cannot fail
+            "lift": np.array(0.0),
+            "kick": np.zeros(3),  # the change of velocity through the next step
+            "from_fall": np.array(False),
+            "links": np.zeros((len(LINKS), 3)),  # their positions in the world, to take velocities from
+            "correction": np.zeros(len(JOINTS)),
+            # What the last step came to:
+            **{f"{name}_reward": np.array(0.0) for name in reward_weights},
+            "link_error": np.array(0.0),
+            "lost": np.array(False),
+            "over": np.array(False),
+            "left_frame": np.array(-1),  # where it left a segment, if it did
+            "left_fall": np.array(False),  # and whether that had begun with a fall
+        }
+    )
 
+    def __init__(self, starts: Starts) -> None:
+        self._starts, self._generator = starts, starts.generator
+        self._playlist, self._reference = starts.playlist, starts.playlist.reference
+        self.lift, self.most_lift = np.ones(len(starts.bodies)), 0.0
 
-def knock_down(sim: Simulations, rows: np.ndarray, random: np.random.Generator) -> None:
-    """Leave `rows` at rest after a fall, as GetUp starts."""
-    sim.place(rows, GetUp().start(Sizes(*sim.sizes[rows].T), Random([random] * len(rows))).qpos)
-    sim.drop(rows)
+    def start(self, body: Bodies, random: Random) -> Start:  # type: ignore[override]
+        playlist, reference, count = self._playlist, self._reference, len(body.rows)
+        bodies, frame = self._starts.body_of_row[body.rows], self._starts.frames(body.rows)
+        qpos, qvel = reference.qpos[frame].astype(float), reference.qvel[frame].astype(float)
+        links = reference.links[frame] + qpos[:, None, :3]
+        turn, shift = np.tile(np.eye(3), (count, 1, 1)), np.zeros((count, 3))
+        falls = playlist.rising[frame] & (self._generator.random(count) < _FALL_CHANCE)
+        if falls.any():
+            fallen = self._starts.fallen(body.rows[falls])
+            qpos[falls], qvel[falls], links[falls] = fallen.qpos, 0.0, fallen.link_position
+            rotation = fallen.link_rotation[:, PELVIS]
+            frame[falls] = playlist.rise_from(bodies[falls], rotation[:, 2])
+            turn[falls], shift[falls] = self._placement(frame[falls], fallen.pelvis_position, rotation)
+        share = self._generator.uniform(0, 1.5, count).clip(max=1) * playlist.rising[frame]
+        memory = {"frame": frame, "turn": turn, "shift": shift, "links": links}
+        memory |= {"from_fall": falls, "grace": _GRACE_AFTER_FALL * falls}
+        return Start(qpos, qvel=qvel, memory=memory | {"lift": share * self.lift[bodies].clip(max=self.most_lift)})
 
+    def _placement(self, frames: np.ndarray, position: Array, rotation: Array) -> tuple[np.ndarray, np.ndarray]:
+        """The `turn` and `shift` that put a pelvis over the clip's at `frames`, facing most nearly its way."""
+        between = self._reference.rotation[frames] @ rotation.mT
+        yaw = np.arctan2(between[:, 1, 0] - between[:, 0, 1], between[:, 0, 0] + between[:, 1, 1])
+        turn = np.tile(np.eye(3), (len(frames), 1, 1))
+        turn[:, 0, 0] = turn[:, 1, 1] = np.cos(yaw)
+        turn[:, 1, 0], turn[:, 0, 1] = np.sin(yaw), -np.sin(yaw)
+        return turn, (self._reference.qpos[frames, :3] - np.vecdot(turn, position[:, None])) * (1, 1, 0)
 
-class Tracking:
-    """A simulation for each of `shapes`. Each lives in the coordinates of its clip, and is carried over at a cut."""
+    def advance(self, state: State, noise: Noise) -> Memory:
+        memory, playlist = state.memory, self._playlist
+        frame, grace = memory["frame"] + 1, memory["grace"] - 1
+        velocity = (state.link_position - memory["links"]) @ memory["turn"].mT * CONTROL_HZ
+        errors = Errors.of(_in_clip(state), velocity, self._reference, frame)
+        terms = errors.reward_terms(state.body, memory["correction"])
+        new = {f"{name}_reward": term for name, term in terms.items()}
+        new |= {"frame": frame, "grace": grace, "links": state.link_position, "correction": errors.correction}
+        due = state.steps % HOLD == 0
+        if not due.any():
+            return new | {"kick": np.zeros_like(memory["kick"]), "left_frame": np.full_like(frame, -1)}
+        size, rising = relative_size(state.body), playlist.rising[frame]
+        astray = errors.lost(size * np.where(rising, 1.5, 1.0)) | (state.fallen & ~playlist.on_ground[frame])
+        lost = due & astray & (grace <= 0)
+        over = due & (state.steps >= self.usual_steps) & ~rising
+        pushed = due & (noise.uniform(0, 1) < _PUSH_CHANCE)
+        kick = noise.normal(0, 0.15, 3) * (1, 1, 0) * (size * pushed)[:, None]
+        new |= {"link_error": errors.mean_link_error, "lost": lost, "over": over, "kick": kick}
+        return new | self._cuts(state, frame, grace, due, lost | over, noise)
 
-    def __init__(
-        self, shapes: Sequence[BodyShape], clips: Sequence[Motion], seed: Sequence[int], engine: Engine = MUJOCO
-    ) -> None:
-        self.random = random = np.random.default_rng(seed)
-        places, count = {shape: place for place, shape in enumerate(dict.fromkeys(shapes))}, len(shapes)
-        self.bodies = bodies = [build_body(shape) for shape in places]
-        self.playlist = Playlist([repertoire(body, clips, random) for body in bodies], random)
-        self._reference = self.playlist.reference
-        self.dealt = np.array([places[shape] for shape in shapes])
-        self.sim = engine.simulate([bodies[index] for index in self.dealt], threads=1)
-        self._size = (self.sim.all_sizes.pelvis_height + HEAD_TOP) / 1.65
-        self._frame, self._age, self._grace = np.zeros((3, count), dtype=int)
-        self._from_fall = np.zeros(count, dtype=bool)
-        self._residual = np.zeros((count, len(STANDING_POSE)))
-        # An upward pull while getting up, as a share of body weight. Each body loses it as it succeeds.
-        self.lift, self.most_lift = np.ones(len(bodies)), 0.0
-        self._pull = np.zeros(count)
-        self._steps = 0
-        self.tally: Counter[str] = Counter()
-        self._start(np.arange(count))
-        self._age[:] = random.integers(_EPISODE_STEPS, size=count)
-        self._links = self.sim.state().link_position.copy()
-
-    def observe(self) -> np.ndarray:
-        blocks = follower_blocks(self.sim.state(), self._reference, self._frame)
-        return np.concatenate([*blocks.values(), self._pull[:, None]], axis=1, dtype=np.float32)
-
-    def step(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Apply PD targets (N, 28). Returns the rewards, which episodes failed, and which were cut short."""
-        reference, size = self._reference, self._size
-        servo(self.sim, target)
-        self._frame += 1
-        self._steps += 1
-        state, frame = self.sim.state(), self._frame
-        qpos, links = reference.qpos[frame], reference.links[frame]
-        drift = state.pelvis_position - qpos[:, :3]
-        pose_error = state.link_position - state.pelvis_position[:, None] - links
-        height_error = pose_error[:, :, 2] + drift[:, 2:]
-        velocity = (state.link_position - self._links) * CONTROL_HZ
-        velocity_error = velocity - (links - reference.links[frame - 1]) * CONTROL_HZ - reference.qvel[frame, None, :3]
-        turn_error = state.link_rotation[:, 0] - reference.rotation[frame]
-        residual = target - qpos[:, 7:]
-        slip = velocity[:, _FEET, :2] * (state.touching[:, _FEET, None] > 1)
-        reward = (
-            0.22 * _closeness(pose_error, 0.035 * size)
-            + 0.12 * _closeness(state.angles - qpos[:, 7:], 0.17)
-            + 0.08 * _closeness(drift[:, :2], 0.1 * size)
-            + 0.13 * _closeness(height_error[:, : HEAD + 1], 0.04 * size)
-            + 0.08 * _closeness(height_error[:, _FEET], 0.02 * state.body.legs)
-            + 0.05 * _closeness(turn_error, 0.1)
-            + 0.2 * _closeness(velocity_error, 0.2 * np.sqrt(size))
-            + 0.04 * _closeness(slip, 0.15)
-            + 0.12 * _closeness(residual - self._residual, 0.15)
-        )
-        self._residual = residual
-        failed = truncated = np.zeros(len(frame), dtype=bool)
-        if self._steps % HOLD == 0:
-            self._age += HOLD
-            self._grace -= HOLD
-            on_ground, mean_error = self.playlist.on_ground[frame], state.norm(pose_error).mean(axis=1)
-            slack = size * np.where(self.playlist.kind[self.playlist.segment[frame]] == RISE, 1.5, 1.0)
-            lost = (mean_error > 0.25 * slack) | (state.norm(drift) > 0.55 * slack)
-            lost |= np.abs(height_error[:, : HEAD + 1]).max(axis=1) > 0.23 * slack
-            lost |= np.abs(turn_error).max(axis=(1, 2)) > 1.3  # facing the wrong way
-            failed = (lost | (state.fallen & ~on_ground)) & (self._grace <= 0)
-            self.tally.update(error=mean_error.mean(), reward=reward.mean(), checks=1)
-            truncated = self._move_on(failed)
-        self._links[:] = self.sim.state().link_position
-        return reward, failed, truncated
-
-    def _move_on(self, failed: np.ndarray) -> np.ndarray:
-        playlist, frame, random = self.playlist, self._frame, self.random
-        segment = playlist.segment[frame]
-        rising = playlist.kind[segment] == RISE
-        finished = frame >= playlist.last[segment]
-        truncated = (self._age >= _EPISODE_STEPS) & ~failed & ~rising
-        restless = (random.random(len(frame)) < _CUT_CHANCE) & ~playlist.on_ground[frame] & (self._grace <= 0)
-        ended = failed | truncated | finished | restless
-        playlist.record(frame[ended], failed[ended])
-        for row in np.flatnonzero(ended):
-            name = "fall" if self._from_fall[row] else KINDS[playlist.kind[segment[row]]]
-            self.tally.update({name: 1, f"{name}_kept": int(not failed[row])})
-            if self._from_fall[row]:  # settles where two in three succeed
-                self.lift[self.dealt[row]] += _LIFT_STEP * (2 if failed[row] else -1)
-        self.lift.clip(0.0, self.most_lift, out=self.lift)
-        self._from_fall[ended] = False
-        going = ~(failed | truncated)
-        for rows, candidates in ((finished & going, 128), (restless & going & ~finished, 12)):
+    def _cuts(
+        self, state: State, frame: np.ndarray, grace: np.ndarray, due: np.ndarray, ended: np.ndarray, noise: Noise
+    ) -> dict[str, np.ndarray]:
+        """Go on to a like frame of another segment: at the end of this one, or now and then by chance."""
+        memory, playlist = state.memory, self._playlist
+        at_end = due & (frame >= playlist.last[playlist.segment[frame]])
+        by_chance = due & (noise.uniform(0, 1) < _CUT_CHANCE) & ~playlist.on_ground[frame] & (grace <= 0) & ~at_end
+        left, cut = ended | at_end | by_chance, (at_end | by_chance) & ~ended
+        following, turn, shift = frame.copy(), memory["turn"].copy(), memory["shift"].copy()
+        for rows, candidates in ((cut & at_end, 128), (cut & by_chance, 12)):
             if rows.any():
-                self._cut_to(np.flatnonzero(rows), playlist.cut(frame[rows], candidates), grace=10)
-        if not going.all():
-            self._start(np.flatnonzero(~going))
-        pushed = np.flatnonzero((random.random(len(frame)) < _PUSH_CHANCE) & going)
-        self.sim.qvel[pushed, :2] += random.normal(0, 0.15, (len(pushed), 2)) * self._size[pushed, None]
-        self._pull *= playlist.kind[playlist.segment[frame]] == RISE
-        self.sim.external_force[:, TORSO, 2] = 9.81 * self.sim.all_sizes.mass * self._pull
-        return truncated
+                following[rows] = playlist.cut(frame[rows], candidates)
+        pelvis = state.pelvis_position[cut], state.link_rotation[cut, PELVIS]
+        turn[cut], shift[cut] = self._placement(following[cut], *pelvis)
+        return {
+            "frame": following,
+            "turn": turn,
+            "shift": shift,
+            "grace": np.where(cut, _GRACE_AFTER_CUT, grace),
+            "lift": memory["lift"] * playlist.rising[following],
+            "left_frame": np.where(left, frame, -1),
+            "left_fall": memory["from_fall"] & left,
+            "from_fall": memory["from_fall"] & ~left,
+        }
 
-    def _start(self, rows: np.ndarray) -> None:
-        playlist, random = self.playlist, self.random
-        self._frame[rows] = frames = playlist.draw(self.dealt[rows], 1, rises=True)[:, 0]
-        self.sim.place(rows, self._reference.qpos[frames], self._reference.qvel[frames])
-        self._age[rows] = self._grace[rows] = self._residual[rows] = 0
-        share = random.uniform(0, 1.5, len(rows)).clip(max=1)
-        self._pull[rows] = share * self.lift[self.dealt[rows]].clip(max=self.most_lift)
-        fallen = rows[(playlist.kind[playlist.segment[frames]] == RISE) & (random.random(len(rows)) < 0.4)]
-        if len(fallen):
-            knock_down(self.sim, fallen, random)
-            up = self.sim.state(fallen).link_rotation[:, 0, 2]
-            self._cut_to(fallen, playlist.rise_from(self.dealt[fallen], up), grace=35)
-            self._from_fall[fallen] = True
+    def pushes(self, state: State) -> Sequence[Push]:
+        lift, kick = state.memory["lift"], state.memory["kick"]
+        pushes = Push(lift[:, None] * (0, 0, _GRAVITY), TORSO), Push(kick * CONTROL_HZ)
+        return [push for push in pushes if push.acceleration.any()]
 
-    def _cut_to(self, rows: np.ndarray, frames: np.ndarray, grace: int) -> None:
-        self._frame[rows], self._grace[rows] = frames, grace
-        turn = self._reference.rotation[frames] @ self.sim.state(rows).link_rotation[:, 0].mT
-        yaw = np.arctan2(turn[:, 1, 0] - turn[:, 0, 1], turn[:, 0, 0] + turn[:, 1, 1])
-        self.sim.carry(rows, self._reference.qpos[frames, :2], yaw)
+    def observe(self, state: State) -> dict[str, Array]:
+        """With the body's own blocks, these are `tracker_layout`."""
+        ahead = self._reference.observe(_in_clip(state), state.memory["frame"])
+        return {"measurements": conditioning_vector(state.body), **ahead, "lift": state.memory["lift"][:, None]}
+
+    def reward_terms(self, state: State) -> dict[str, Array]:
+        return {name: state.memory[f"{name}_reward"] for name in self.reward_weights}
+
+    def goal_reached(self, state: State) -> Array:
+        return ~state.memory["lost"]
+
+    def failed(self, state: State) -> Array:
+        return state.memory["lost"]
+
+    def finished(self, state: State) -> Array:
+        return state.memory["over"]
+
+    def record(self, state: State, step: Transition) -> Counter[str]:
+        """Adapt the playlist and the lift to a step of the whole batch. Returns its sums for the learning curve."""
+        memory, playlist, counts = state.memory, self._playlist, Counter[str]()
+        if state.steps[0] % HOLD:
+            return counts
+        rows = np.flatnonzero(memory["left_frame"] >= 0)
+        frames, lost, from_fall = (memory[name][rows] for name in ("left_frame", "lost", "left_fall"))
+        playlist.record(frames, lost)
+        for kind, failed, fell in zip(playlist.kind[playlist.segment[frames]], lost, from_fall, strict=True):
+            name = "fall" if fell else KINDS[kind]
+            counts.update({name: 1, f"{name}_kept": int(not failed)})
+        # The lift comes to rest where two in three succeed.
+        np.add.at(self.lift, playlist.body[frames[from_fall]], _LIFT_STEP * np.where(lost[from_fall], 2, -1))
+        self.lift.clip(0.0, self.most_lift, out=self.lift)
+        means = {"reward": step.reward.mean(), "error": memory["link_error"].mean(), "lift": self.lift.mean()}
+        counts.update(means | dict(zip(self.reward_weights, step.reward_terms.mean(axis=0), strict=True)), checks=1)
+        return counts
+
+
+def _in_clip(state: State) -> State:
+    """What a follower reads of `state`, in the coordinates of each row's clip. Of the rotations, only the pelvis's."""
+    turn, qpos, qvel = state.memory["turn"], state.qpos.copy(), state.qvel.copy()
+    links = state.link_position @ turn.mT + state.memory["shift"][:, None]
+    qpos[:, :3], qvel[:, :3] = links[:, PELVIS], np.vecdot(turn, qvel[:, None, :3])
+    rotation = turn[:, None] @ state.link_rotation[:, : PELVIS + 1]
+    return replace(state, qpos=qpos, qvel=qvel, link_position=links, link_rotation=rotation)

@@ -21,7 +21,6 @@ from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.repertoire import read_clips
 from shapegym.training.skills.rolling import faces_floor, rolled_into, simulated_roll
 from shapegym.training.skills.tracker import TrackerLearner
-from shapegym.training.skills.tracking import Tracking
 from shapegym.training.skills.updates import HORIZON, Rollout
 
 SMALL = "--shapes 1,1 --envs 64 --tracker-hidden 32 --student-hidden 32 --latent-size 4 --workers 1".split()  # noqa: SIM905
@@ -138,16 +137,6 @@ def test_generated_reaches_keep_the_feet_planted_and_the_weight_over_them(shape)
     assert np.ptp(feet, axis=0).max() < 0.03 * shape.legs
     assert np.percentile(weight, 5) / shape.legs > -0.075 and np.percentile(weight, 95) / shape.legs < 0.155
     assert np.ptp(hands) > 0.4
-
-
-def test_carrying_a_body_elsewhere_changes_nothing_it_senses(clips):
-    env = Tracking([BodyShape()] * 4, read_clips(clips), (0,))
-    env.step(np.random.default_rng(0).normal(0, 0.3, (4, 28)))
-    before = env.observe()
-    env.sim.carry(np.arange(4), np.full((4, 2), 3.0), np.array([0.5, -2.0, 3.0, 1.0]))
-    after = env.observe()
-    np.testing.assert_allclose(after[:, :130], before[:, :130], atol=1e-5)
-    assert np.abs(after - before).max() > 1
 
 
 @pytest.mark.parametrize("shape", [BodyShape(0.5, 0.5), BodyShape(0.5, 1.5), BodyShape()], ids=str)
