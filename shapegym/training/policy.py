@@ -51,8 +51,9 @@ class ShapePolicy(ActorCriticPolicy):
         recipe: Recipe,
         **kwargs: Any,
     ) -> None:
-        with torch.random.fork_rng(devices=[]):  # the layers that are replaced below must not use up the seed
-            super().__init__(*args, **kwargs | {"net_arch": []})
+        kwargs["net_arch"] = []  # all the layers are in `action_net` and `value_net`
+        with torch.random.fork_rng(devices=[]):  # those that are replaced below must not use up the seed
+            super().__init__(*args, **kwargs)
         self._limits_latents = bool(recipe.latent_limit)
         self.quiet_chance = 0.0  # the chance at each step that an exploring environment falls quiet
         self.quiet_steps: list[np.ndarray] = []
