@@ -4,6 +4,7 @@ Z is up, X forward and Y left. With all hinges at zero the body stands straight 
 link's frame is parallel to the world's. `qpos` is the pelvis's position (3), its orientation (wxyz), then the
 28 hinges in the order of `JOINTS`. A link's hinges turn in the order listed, each about an axis fixed in the
 frame the previous ones produced. Right-side axes mirror the left's, so equal angles give a symmetric pose.
+The longer of unequal legs is the exception: its angles count from a crouch (see `stance`).
 """
 
 from dataclasses import dataclass, replace

@@ -46,8 +46,9 @@ def isaac_mjcf(shape: BodyShape) -> str:
     for link in geometry.links(shape):
         compiled, into_link = model.body(link.name), _frame(link.name).inv()
         into_parent = _frame(link.parent or link.name).inv()
-        turn = (into_parent * into_link.inv()).as_quat(canonical=True, scalar_first=True)
-        body = _add(elements[link.parent], "body", name=link.name, pos=into_parent.apply(compiled.pos), quat=turn)
+        turn = into_parent * Rotation.from_quat(compiled.quat, scalar_first=True) * into_link.inv()
+        quat = turn.as_quat(canonical=True, scalar_first=True)
+        body = _add(elements[link.parent], "body", name=link.name, pos=into_parent.apply(compiled.pos), quat=quat)
         elements[link.name] = body
         # Every link's principal axes are its frame's, in some order.
         inertia = (
@@ -58,7 +59,7 @@ def isaac_mjcf(shape: BodyShape) -> str:
             _add(body, "freejoint", name="root")
         for joint in (joint for joint in JOINTS if joint.link == link.name):
             hinge, servo = model.joint(joint.name), model.actuator(joint.name)
-            limits = {"limited": "true", "range": (joint.low, joint.high)}
+            limits = {"limited": "true", "range": np.degrees(hinge.range)}
             axis = into_link.apply(joint.axis)
             _add(body, "joint", name=joint.name, type="hinge", axis=axis, **limits, armature=hinge.armature)
             gains = {

@@ -7,34 +7,35 @@ from math import sqrt
 import numpy as np
 
 from shapegym.body import geometry
-from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS, STANDING_POSE, SUBSTEPS, Joint
+from shapegym.body.anatomy import CONTROL_HZ, JOINTS, LINKS, SIDES, STANDING_POSE, SUBSTEPS, Joint
 from shapegym.body.shape import BodyShape
-from shapegym.body.solids import ANKLE_HEIGHT, DENSITY, SHIN, THIGH, Link, Vector
+from shapegym.body.solids import DENSITY, LEG_HEIGHT, Link, Vector
+from shapegym.body.stance import crouch, greatest_bends, standing_height
 
 _DAMPING_SECONDS = 0.04  # damping over stiffness, on the base body
 _ARMATURE_SECONDS_SQUARED = 5e-5  # armature over stiffness
-_LEG = THIGH + SHIN
+# A crouched leg carries the body on longer levers, and would sag until it toppled. Its hinges gain their own
+# strength again for each this many degrees of the knee's crouch.
+_BRACING = 25
 _BASE_MASS, _BASE_STATURE = geometry.mass(BodyShape()), geometry.stature(BodyShape())
 
 
-def standing_height(shape: BodyShape) -> float:
-    """The pelvis's height in the standing pose, where thigh and shin lean equally and the soles are flat."""
-    lean = next(joint.standing for joint in JOINTS if joint.name == "left_hip_flex")
-    return float(_LEG * np.cos(np.radians(lean)) + ANKLE_HEIGHT) * shape.legs
-
-
-def _gains(joint: Joint, shape: BodyShape, weight: float, height: float) -> tuple[float, float]:
+def _gains(joint: Joint, shape: BodyShape, weight: float, stature: float) -> tuple[float, float]:
     """A hinge's strength and its time scale, both relative to the base body's.
 
     Strength is the weight a hinge moves times the lever it moves it on. Time goes as a pendulum's period.
     """
     if joint.link == "head":
-        return 1.0, 1.0
+        return shape.girth**3, 1.0
     if joint.link == "torso":
-        return weight, 1.0
+        return weight * shape.torso, sqrt(shape.torso)
+    side = SIDES.index(joint.link.partition("_")[0])
     if "arm" in joint.link:
-        return weight * shape.arms, sqrt(shape.arms)
-    return weight * height, sqrt(shape.legs)
+        arm = shape.arm_scales[side]
+        return weight * arm, sqrt(arm)
+    legs = shape.leg_scales
+    on_this_leg = stature + LEG_HEIGHT * (legs[side] - min(legs))
+    return weight * (on_this_leg / _BASE_STATURE), sqrt(legs[side])
 
 
 def _numbers(values: Iterable[float]) -> str:
@@ -46,15 +47,21 @@ def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:
     if integrator not in SUBSTEPS:
         raise ValueError(f"integrator must be one of {', '.join(SUBSTEPS)}, not {integrator!r}")
     links = geometry.links(shape)
-    weight, height = geometry.mass(shape) / _BASE_MASS, geometry.stature(shape) / _BASE_STATURE
+    weight, stature = geometry.mass(shape) / _BASE_MASS, geometry.stature(shape)
     hinges: dict[str, list[str]] = {link: [] for link in LINKS} | {"pelvis": ['<freejoint name="root"/>']}
-    servos = []
-    for joint in JOINTS:
-        strength, slowness = _gains(joint, shape, weight, height)
+    servos, turns = [], dict.fromkeys(LINKS, "")
+    bends = np.degrees(crouch(shape)).tolist()
+    for joint, bend, most in zip(JOINTS, bends, np.degrees(greatest_bends(shape)), strict=True):
+        strength, slowness = _gains(joint, shape, weight, stature)
+        low, high = joint.low, joint.high
+        if bend:  # only ever a link's first hinge, so turning the link's frame comes to the same
+            turns[joint.link] = f' axisangle="{_numbers((*joint.axis, bend))}"'
+            low, high = low - bend, most - bend
+            strength *= 1 + max(bends) / _BRACING
         stiffness, torque = joint.stiffness * strength, joint.torque * strength
         # Damping sits on the hinge, outside the torque limit: inside it, a saturated servo is unstable at 60 Hz.
         hinges[joint.link].append(
-            f'<joint name="{joint.name}" axis="{_numbers(joint.axis)}" range="{joint.low} {joint.high}"'
+            f'<joint name="{joint.name}" axis="{_numbers(joint.axis)}" range="{low:.12g} {high:.12g}"'
             f' damping="{stiffness * _DAMPING_SECONDS * slowness:.12g}"'
             f' armature="{stiffness * _ARMATURE_SECONDS_SQUARED * slowness**2:.12g}"/>'
         )
@@ -72,7 +79,7 @@ def body_mjcf(shape: BodyShape, integrator: str = "discrete") -> str:
         ]
         children = [line for child in links if child.parent == link.name for line in element(child, child.offset)]
         inside = [f"  {line}" for line in (*hinges[link.name], *solids, *children)]
-        return [f'<body name="{link.name}" pos="{_numbers(offset)}">', *inside, "</body>"]
+        return [f'<body name="{link.name}" pos="{_numbers(offset)}"{turns[link.name]}>', *inside, "</body>"]
 
     contacts = [f'<contact name="{link}_on_floor" geom1="floor" body2="{link}" data="found"/>' for link in LINKS]
     line = "\n    "

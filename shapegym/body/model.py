@@ -9,15 +9,17 @@ import mujoco
 
 from shapegym.body import geometry
 from shapegym.body.anatomy import LEFT_FOOT, RIGHT_FOOT
-from shapegym.body.mjcf import body_mjcf, standing_height
+from shapegym.body.mjcf import body_mjcf
 from shapegym.body.shape import BodyShape
 from shapegym.body.solids import FOREARM, UPPER_ARM
+from shapegym.body.stance import standing_height
 
 
 class Sizes(NamedTuple):
     """Measurements in metres and kilograms: floats for one body, (N,) arrays for a batch.
 
-    The first `CONDITIONING_SIZE` of them are the conditioning vector. Heights are those of the standing pose.
+    The first `CONDITIONING_SIZE` of them are the conditioning vector. Heights are those of the standing pose, and a
+    limb's numbers are the means of the left's and the right's.
     """
 
     legs: Any
@@ -54,13 +56,17 @@ def build_body(shape: BodyShape, integrator: str = "discrete") -> Body:
     height = standing_height(shape)
     rise = {link.name: float(link.offset[2]) for link in geometry.links(shape)}
     torso = rise["torso"] + rise["left_upper_arm"]
+
+    def bone_above(link: str) -> float:
+        return -(rise[f"left_{link}"] + rise[f"right_{link}"]) / 2
+
     sizes = Sizes(
         legs=shape.legs,
         arms=shape.arms,
-        thigh_length=-rise["left_shin"],
-        shin_length=-rise["left_foot"],
-        upper_arm_length=-rise["left_forearm"],
-        forearm_length=-rise["left_hand"],
+        thigh_length=bone_above("shin"),
+        shin_length=bone_above("foot"),
+        upper_arm_length=bone_above("forearm"),
+        forearm_length=bone_above("hand"),
         torso_length=torso,
         mass=float(model.body_mass.sum()),
         pelvis_height=height,

@@ -113,7 +113,7 @@ def measure_links(model: "Avatar", shape: np.ndarray) -> tuple[float, float, tup
 
     # The ankle's height follows the legs' scale, as on every other body, and the shin takes up the difference.
     leg = between("thigh", "shin") + between("shin", "foot") + at["foot"][2] - sole
-    legs = leg / (base_body.THIGH + base_body.SHIN + base_body.ANKLE_HEIGHT)
+    legs = leg / base_body.LEG_HEIGHT
     lengths = {"thigh": between("thigh", "shin"), "upper_arm": between("upper_arm", "forearm")}
     lengths |= {"shin": leg - base_body.ANKLE_HEIGHT * legs - lengths["thigh"], "forearm": between("forearm", "hand")}
     arms = (lengths["upper_arm"] + lengths["forearm"]) / (base_body.UPPER_ARM + base_body.FOREARM)

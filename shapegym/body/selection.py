@@ -1,4 +1,4 @@
-"""Which bodies a user means: by a split's name, a pair of scales, a sampled adult's name or an avatar's file."""
+"""Which bodies a user means: by a split's name, its scales, a sampled adult's name or an avatar's file."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 from avatar.runtime.contract import PERSONAL_FIT
 from shapegym.body.avatars import adult, read_avatar
-from shapegym.body.shape import SPLITS, BodyShape
+from shapegym.body.shape import LIMITS, SPLITS, VARIATIONS, BodyShape
 from shapegym.files import ambiguous
 
 #: Splits that are made on first use: the seed of each, and how many adults it holds.
@@ -38,7 +38,7 @@ def _named(word: str) -> tuple[BodyShape, ...] | None:
 
 def _from_spec(value: Any) -> Any:
     """The body that `value` stands for in an environment's spec, or else `value`."""
-    if isinstance(value, Mapping) and value.keys() == {"legs", "arms"}:
+    if isinstance(value, Mapping) and {"legs", "arms"} <= value.keys() <= LIMITS.keys():
         return BodyShape(**value)
     return resolve_shapes(value)[0] if isinstance(value, str) and is_sampled_avatar(value) else value
 
@@ -59,8 +59,20 @@ def resolve_shapes(shapes: Shapes) -> tuple[BodyShape, ...]:
     return resolved
 
 
+def _spelled(word: str) -> dict[str, Any] | None:
+    """The keywords in "1.5,0.75", "1.5,0.75,girth=1.3" or "girth=1.3". None for any other kind of word."""
+    parts = word.split(",")
+    if len(parts) >= 2 and "=" not in parts[0] + parts[1]:
+        parts[:2] = f"legs={parts[0]}", f"arms={parts[1]}"
+    try:
+        keywords = {name.strip().replace("-", "_"): float(value) for name, value in (part.split("=") for part in parts)}
+    except ValueError:
+        return None
+    return keywords if len(keywords) == len(parts) and keywords.keys() <= LIMITS.keys() else None
+
+
 def parse_shapes(words: Iterable[str]) -> tuple[BodyShape, ...]:
-    """Shapes from words: "corners" (a split), "1.5,0.75" (legs, arms), "avatar-0-7" (a sampled adult), "fit.json"."""
+    """Shapes from words: "corners" (a split), "1.5,0.75", "girth=1.3", "avatar-0-7" (a sampled adult), "fit.json"."""
     shapes: list[BodyShape] = []
     for word in words:
         if named := _named(word):
@@ -68,17 +80,15 @@ def parse_shapes(words: Iterable[str]) -> tuple[BodyShape, ...]:
             if Path(word).is_file() or any(file.suffix in (".json", ".npy") for file in Path(word).glob("*")):
                 raise ambiguous(word, "a name of our bodies", "run the command in another folder")
             shapes += named
-            continue
-        try:
-            legs, arms = map(float, word.split(","))
-        except ValueError:
-            if Path(word).is_file() or Path(word, PERSONAL_FIT).is_file():
-                shapes.append(read_avatar(word))
-                continue
+        elif keywords := _spelled(word):
+            shapes.append(BodyShape(**keywords))
+        elif Path(word).is_file() or Path(word, PERSONAL_FIT).is_file():
+            shapes.append(read_avatar(word))
+        else:
             raise ValueError(
-                f"A shape is LEGS,ARMS, such as 1.5,0.75, an avatar's file, or one of {_WORDS}; not {word!r}"
-            ) from None
-        shapes.append(BodyShape(legs, arms))
+                f"A shape is LEGS,ARMS with any of {', '.join(VARIATIONS)}, such as 1.5,0.75 or 1,1,girth=1.3;"
+                f" an avatar's file; or one of {_WORDS}; not {word!r}"
+            )
     if not shapes:
         raise ValueError("Give at least one shape")
     return tuple(dict.fromkeys(shapes))

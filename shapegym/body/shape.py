@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,19 @@ from shapegym.body.solids import Link
 if TYPE_CHECKING:
     from avatar.runtime.model import Avatar
 
-SCALE_LIMITS = (0.1, 10.0)
+#: Each of a scaled body's fields, in order, with its least and greatest value.
+LIMITS = {
+    **dict.fromkeys(("legs", "arms", "torso", "girth"), (0.1, 10.0)),
+    "arm_asymmetry": (-0.5, 1.0),
+    "leg_asymmetry": (-1 / 3, 0.5),
+}
+#: The fields that the benchmark's grid leaves at their defaults.
+VARIATIONS = tuple(LIMITS)[2:]
+
+
+def _sides(mean: float, asymmetry: float) -> tuple[float, float]:
+    right = mean / (1 + asymmetry / 2)
+    return (1 + asymmetry) * right, right
 
 
 @cache
@@ -37,7 +49,11 @@ class Physique:
 
 @dataclass(frozen=True, order=True)
 class BodyShape:
-    """Scale factors of the limbs, applied in all three dimensions. The torso and head never change.
+    """The humanoid's proportions, as factors of the base body's.
+
+    `legs` and `arms` scale the limbs in all three dimensions, `torso` the trunk's length, and `girth` the thickness of
+    every solid. With an asymmetry a, the left limb's scale is (1 + a) times the right's, and `legs` or `arms` is the
+    mean of the two.
 
     A body from `from_avatar` has links of its own and a name, and its scales are its limbs' lengths over the base
     body's.
@@ -45,22 +61,49 @@ class BodyShape:
 
     legs: float = 1.0
     arms: float = 1.0
+    torso: float = 1.0
+    girth: float = 1.0
+    arm_asymmetry: float = 0.0
+    leg_asymmetry: float = 0.0
     name: str = field(default="", kw_only=True)
     physique: Physique | None = field(default=None, kw_only=True, hash=False)
 
     def __post_init__(self) -> None:
-        low, high = SCALE_LIMITS
-        for limb in ("legs", "arms"):
-            scale = getattr(self, limb)
-            if not isinstance(scale, Real) or not low <= float(scale) <= high:
-                raise ValueError(f"{limb} must be a scale factor from {low} to {high}, not {scale!r}")
-            object.__setattr__(self, limb, float(scale))
+        for name, (low, high) in LIMITS.items():
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not low <= float(value) <= high:
+                kind = "a number" if name.endswith("asymmetry") else "a scale factor"
+                raise ValueError(f"{name} must be {kind} from {low:.4g} to {high:.4g}, not {value!r}")
+            object.__setattr__(self, name, float(value))
+        if self.physique is not None and self.variations:
+            raise ValueError(f"An avatar's body has its own build, and takes no {' or '.join(self.variations)}")
 
     def __str__(self) -> str:
-        return self.name or f"legs {self.legs:g}, arms {self.arms:g}"
+        return self.name or ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in self.keywords.items())
 
     def __repr__(self) -> str:
-        return f"<BodyShape {self.name}>" if self.name else f"BodyShape(legs={self.legs!r}, arms={self.arms!r})"
+        keywords = ", ".join(f"{name}={value!r}" for name, value in self.keywords.items())
+        return f"<BodyShape {self.name}>" if self.name else f"BodyShape({keywords})"
+
+    @property
+    def variations(self) -> dict[str, Any]:
+        """The fields besides `legs` and `arms` in which this body differs from the base body."""
+        return {name: getattr(self, name) for name in VARIATIONS if getattr(self, name) != getattr(BodyShape, name)}
+
+    @property
+    def keywords(self) -> dict[str, float]:
+        """`legs`, `arms` and the `variations`."""
+        return {"legs": self.legs, "arms": self.arms} | self.variations
+
+    @property
+    def leg_scales(self) -> tuple[float, float]:
+        """Of the left leg and of the right."""
+        return _sides(self.legs, self.leg_asymmetry)
+
+    @property
+    def arm_scales(self) -> tuple[float, float]:
+        """Of the left arm and of the right."""
+        return _sides(self.arms, self.arm_asymmetry)
 
     @staticmethod
     def from_avatar(model: "Avatar", shape: ArrayLike | None = None) -> "BodyShape":
@@ -74,11 +117,14 @@ class BodyShape:
     @property
     def label(self) -> str:
         """A name that suits a file."""
-        return self.name or f"legs{self.legs:g}_arms{self.arms:g}"
+        return self.name or "_".join(f"{name}{value:g}" for name, value in self.keywords.items())
 
-    def to_json(self) -> list[float] | str:
-        """What stands for this body in contracts, checkpoints and reports: [legs, arms], or an avatar's name."""
-        return self.name or [self.legs, self.arms]
+    def to_json(self) -> list[float] | dict[str, float] | str:
+        """What stands for this body in contracts and checkpoints.
+
+        That is an avatar's name, [legs, arms], or the `keywords` of a body with variations.
+        """
+        return self.name or (self.keywords if self.variations else [self.legs, self.arms])
 
 
 LEG_SCALES = (0.5, 0.75, 1.0, 1.25, 1.5, 1.75, 2.0)

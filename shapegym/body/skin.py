@@ -12,17 +12,20 @@ from avatar.runtime.contract import SKELETON_SIZE, SURFACE_SIZE
 from avatar.runtime.encoding import least_squares
 from avatar.runtime.model import Avatar
 from avatar.runtime.skin import Skin
-from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, both, rotate, unit
+from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, MIRROR, both, rotate, unit
 from shapegym.body import geometry
 from shapegym.body.avatars import avatar_of
 from shapegym.body.motion import body_joints, foot_scale
 from shapegym.body.retarget.signals import ramp
 from shapegym.body.shape import BodyShape, shipped_avatar
+from shapegym.body.solids import LEG_HEIGHT
 
 #: Metres between a skin's vertices: enough for a whole body on a screen, and for a file that will be seen close up.
 DRAWN, FINE = 0.01, 0.006
 _LEAN_TRUNK, _LEAN_LIMBS = 0.93, 0.86  # the base body's girths over the average avatar's
 _NUDGE = 1e-4
+_SEAM = 0.03  # metres from the middle, within which unequal sides blend
+_LEG, _ARM = ("hip", "knee", "ankle", "foot"), ("shoulder", "elbow", "wrist", "hand")
 _MATCHED = (
     *pairwise(("left_ankle", "left_knee", "left_hip", "left_shoulder", "left_elbow", "left_wrist")),
     ("left_shoulder", "right_shoulder"),
@@ -54,15 +57,25 @@ def body_skin(shape: BodyShape, spacing: float = DRAWN) -> Skin:
 
 def _grown(points: np.ndarray, skin: Skin, shape: BodyShape) -> np.ndarray:
     """A smooth warp of `points` (..., 3) that takes the joints of `skin` to the body's, and its girths with them."""
+    left = _grown_as(0, points, skin, shape)
+    if not (shape.leg_asymmetry or shape.arm_asymmetry):
+        return left
+    return left + ramp(points[..., :1], _SEAM, -_SEAM) * (_grown_as(1, points, skin, shape) - left)
+
+
+def _grown_as(side: int, points: np.ndarray, skin: Skin, shape: BodyShape) -> np.ndarray:
+    """The warp for a body whose limbs are all like its left (0) or its right (1) ones."""
+    own = body_joints(shape)[list(MIRROR)] * (-1, 1, 1) if side else body_joints(shape)
     old, new = (
         {name.removeprefix("left_"): place for name, place in zip(JOINT_NAMES, joints, strict=True)}
-        for joints in (skin.joints, body_joints(shape))
+        for joints in (skin.joints, own)
     )
-    legs, arms, trunk = (
-        (1.0, 1.0, 1.0) if shape.physique else (_LEAN_LIMBS * shape.legs, _LEAN_LIMBS * shape.arms, _LEAN_TRUNK)
-    )
-    heights, hips = skin.vertices[:, 1], geometry.hip_height(shape)
-    for at, sole, crown in ((old, heights.min(), heights.max()), (new, -hips, geometry.stature(shape) - hips)):
+    lean = _LEAN_LIMBS * shape.leg_scales[side], _LEAN_LIMBS * shape.arm_scales[side], _LEAN_TRUNK
+    legs, arms, trunk = (1.0, 1.0, 1.0) if shape.physique else (shape.girth * each for each in lean)
+    head = trunk / shape.girth**0.6  # a face that swelled as much as the trunk would be no face
+    heights, hips = skin.vertices[:, 1], LEG_HEIGHT * shape.leg_scales[side]
+    top = geometry.stature(shape) - geometry.hip_height(shape)
+    for at, sole, crown in ((old, heights.min(), heights.max()), (new, -hips, top)):
         at["sole"], at["thigh"] = np.array([at["ankle"][0], sole, at["ankle"][2]]), (at["hip"] + at["knee"]) / 2
         at["waist"] = (0.6 * at["hip"] + 0.4 * at["neck"]) * (0, 1, 1)
         at["crown"], at["biceps"] = np.array([0, crown, at["neck"][2]]), (at["shoulder"] + at["elbow"]) / 2
@@ -80,10 +93,17 @@ def _grown(points: np.ndarray, skin: Skin, shape: BodyShape) -> np.ndarray:
             moved[..., 0] -= (end - girth * start)[..., 0] * np.exp(-((folded[..., 0] / 0.03) ** 2))
         return moved
 
-    folded, foot = np.concatenate([np.abs(points[..., :1]), points[..., 1:]], axis=-1), foot_scale(shape)
+    folded, foot = np.concatenate([np.abs(points[..., :1]), points[..., 1:]], axis=-1), foot_scale(shape, side)
     hip = (0.5 * legs + 0.5 * trunk) if legs > trunk else (0.3 * legs + 0.7 * trunk)
-    girths = {"sole": foot, "ankle": foot, "knee": legs, "thigh": legs, "hip": hip, "waist": (trunk * hip**0.3)}
-    upright = chain(folded, 1, girths | {"neck": trunk, "crown": trunk})
+    girths = {
+        "sole": foot,
+        "ankle": foot,
+        "knee": legs,
+        "thigh": legs,
+        "hip": hip,
+        "waist": trunk * (hip / shape.girth) ** 0.3,
+    }
+    upright = chain(folded, 1, girths | {"neck": (head + trunk) / 2, "crown": head})
     girths = {"breastbone": trunk, "shoulder": (arms + trunk) / 2, "biceps": arms, "elbow": arms, "wrist": arms}
     outwards = chain(folded, 0, girths | {"fingers": arms})
     width, height, _ = old["shoulder"]
@@ -114,11 +134,20 @@ def character_shape(character: Character) -> BodyShape:
 
 @lru_cache(maxsize=64)
 def character_skin(character: Character, shape: BodyShape) -> Painted:
-    """A rigged character with its own proportions and colours, at the size that puts its hips at the body's."""
+    """A rigged character with its own proportions and colours, at the size that puts its hips at the body's.
+
+    Its limbs are as unequal as the body's, or one foot would miss the floor.
+    """
     hips = character.joints[both("hip")].mean(axis=0)
-    scale = geometry.hip_height(shape) / (hips[1] - character.vertices[:, 1].min())
+    scale = LEG_HEIGHT * shape.legs / (hips[1] - character.vertices[:, 1].min())
     vertices, joints = ((character.vertices - hips) * scale).astype(np.float32), (character.joints - hips) * scale
     joints[0] = 0
+    for parts, scales in ((_LEG, shape.leg_scales), (_ARM, shape.arm_scales)):
+        limbs = np.transpose([both(part) for part in parts])
+        for limb, growth in zip(limbs, np.divide(scales, np.mean(scales)) - 1, strict=True):
+            share = (character.weights * np.isin(character.bones, limb)).sum(axis=1, keepdims=True)
+            vertices += growth * share * (vertices - joints[limb[0]])
+            joints[limb] += growth * (joints[limb] - joints[limb[0]])
     return Painted(
         vertices, character.normals, character.faces, joints, character.bones, character.weights, character.colours
     )

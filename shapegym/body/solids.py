@@ -7,6 +7,7 @@ Vector = tuple[float, float, float]
 
 DENSITY = 1100.0
 THIGH, SHIN, ANKLE_HEIGHT = 0.40, 0.39, 0.07
+LEG_HEIGHT = THIGH + SHIN + ANKLE_HEIGHT
 UPPER_ARM, FOREARM = 0.275, 0.27  # the forearm's length runs to the centre of the hand
 WAIST, SHOULDER, NECK, HEAD_TOP = 0.12, 0.49, 0.56, 0.79  # heights above the hips
 

@@ -44,7 +44,7 @@ def reference_frames(shape: BodyShape, qpos: np.ndarray) -> np.ndarray:
     from shapegym.body.retarget.kinematics import Pose
 
     body, rotation = _kinematics(shape), quaternion_to_matrix(qpos[:, 3:7])
-    placed = body.place(Pose(qpos[:, :3], rotation, qpos[:, 7:]))
+    placed = body.place(Pose(qpos[:, :3], rotation, qpos[:, 7:] + body.crouch))
     heights, turn, change = body.heights(placed), rotation[:-1].mT @ rotation[1:], np.diff(qpos, axis=0)
     spin = (turn - turn.mT)[:, (2, 0, 1), (1, 2, 0)] / 2
     frames = np.empty(len(qpos), FRAME)

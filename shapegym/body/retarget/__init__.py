@@ -41,9 +41,7 @@ class Retargeter:
         base = Kinematics(BodyShape())
         placed = base.place(self._copied)
         self._soles = level_soles(self._performance, placed.rotations[:, FEET])
-        self._lean = (base.centre_of_mass(placed) - placed.origins[:, FEET].mean(axis=1))[:, :2] / (
-            base.thigh + base.shin
-        )
+        self._lean = (base.centre_of_mass(placed) - placed.origins[:, FEET].mean(axis=1))[:, :2] / base.leg
 
     @property
     def planted(self) -> np.ndarray:
@@ -63,10 +61,10 @@ class Retargeter:
         pose = _lift(kinematics, pose, slice(None), 0.04 * fps)[:: self._every]
         quaternions = matrix_to_quaternion(pose.rotation)
         quaternions[1:] *= np.cumprod(np.where(np.vecdot(quaternions[1:], quaternions[:-1]) < 0, -1, 1))[:, None]
-        return np.hstack([pose.position, quaternions, pose.angles])
+        return np.hstack([pose.position, quaternions, pose.angles - kinematics.crouch])
 
     def _goals(self, kinematics: Kinematics, pose: Pose) -> Goals:
-        performance, placed, leg = self._performance, kinematics.place(pose), kinematics.thigh + kinematics.shin
+        performance, placed, leg = self._performance, kinematics.place(pose), kinematics.leg
         # A hand that merely comes near the floor is free to miss it. It bears weight once the body leans on it.
         resting = performance.resting
         leaning = np.maximum(ramp(np.linalg.norm(self._lean, axis=1), 0.2, 0.3), resting[:, :2].max(axis=1))

@@ -14,9 +14,11 @@ from shapegym.body.solids import SHOULDER, WAIST
 MAX_SPEED = np.array([18.0 if joint.link.endswith(("thigh", "shin", "foot")) else 12.0 for joint in JOINTS])
 
 
-def set_hinge(angles: np.ndarray, hinge: int, wanted: np.ndarray, fps: float) -> np.ndarray:
+def set_hinge(
+    angles: np.ndarray, hinge: int, wanted: np.ndarray, fps: float, highs: np.ndarray = JOINT_HIGH
+) -> np.ndarray:
     """Store the nearest to `wanted` (T,) that the hinge's range and speed allow, and return its rotations."""
-    low, high = JOINT_LOW[hinge], JOINT_HIGH[hinge]
+    low, high = JOINT_LOW[hinge], highs[hinge]
     middle = (low + high) / 2
     wrapped = (wanted - middle + np.pi) % (2 * np.pi) - np.pi + middle
     angles[:, hinge] = limit_speed(wrapped.clip(low, high), MAX_SPEED[hinge] / fps).clip(low, high)
@@ -29,16 +31,20 @@ def restrain(angles: np.ndarray, fps: float) -> np.ndarray:
     return np.stack(limited, axis=1).clip(JOINT_LOW, JOINT_HIGH)
 
 
-def aim_link(angles: np.ndarray, link: str, parent: np.ndarray, wanted: np.ndarray, fps: float) -> np.ndarray:
+def aim_link(
+    angles: np.ndarray, link: str, parent: np.ndarray, wanted: np.ndarray, fps: float, highs: np.ndarray = JOINT_HIGH
+) -> np.ndarray:
     """Set a link's three hinges for the world rotation `wanted` (T, 3, 3), and return the one that it gets.
 
     Each hinge makes up for what those before it could not do, so the link's direction comes before its twist.
+    `highs` (28,) are the hinges' upper limits.
     """
     first, second, third = HINGES[link]
     a, b, c = AXES[[first, second, third]]
     for hinge, source, axis in ((first, c, a), (second, c, b), (third, a, c)):
         target = rotate(parent.mT, wanted @ source)
-        parent = parent @ set_hinge(angles, hinge, np.arctan2(target @ np.cross(axis, source), target @ source), fps)
+        angle = np.arctan2(target @ np.cross(axis, source), target @ source)
+        parent = parent @ set_hinge(angles, hinge, angle, fps, highs)
     return parent
 
 

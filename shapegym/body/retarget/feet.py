@@ -7,7 +7,7 @@ import numpy as np
 from avatar.motion.inference.placement import LEG_LENGTH
 from avatar.skeleton import axis_angle_to_matrix, rotate, rotation_between, unit
 from shapegym.body.anatomy import LINKS, SIDES
-from shapegym.body.retarget.angles import aim_link, limb_rotation, set_hinge
+from shapegym.body.retarget.angles import aim_link, limb_rotation, restrain, set_hinge
 from shapegym.body.retarget.kinematics import FEET, HINGES, Kinematics, Pose
 from shapegym.body.retarget.performance import SUPPORTS, Performance
 from shapegym.body.retarget.signals import blur, cancel, envelope, fill, ramp
@@ -20,8 +20,11 @@ _LEAST_BEND = np.radians(9)
 
 def carry(kinematics: Kinematics, performance: Performance, pose: Pose) -> Pose:
     """Scale the path of `pose`, given in leg lengths, and adjust it so that whatever is on the floor slides least."""
-    fps, leg = performance.fps, kinematics.thigh + kinematics.shin
+    fps, leg = performance.fps, kinematics.leg
+    lying = performance.resting[:, :2].max(axis=1)
     pose = replace(pose, position=pose.position * leg)
+    if kinematics.crouch.any():  # A longer leg stays bent for as long as the body is on its feet.
+        pose.angles = restrain(pose.angles + (1 - lying[:, None]) * kinematics.crouch, fps)
     placed = kinematics.place(pose)
     links = [*FEET, *map(LINKS.index, SUPPORTS)]
     joints = [("left_ankle",), ("right_ankle",), *(names for names, _ in SUPPORTS.values())]
@@ -38,7 +41,6 @@ def carry(kinematics: Kinematics, performance: Performance, pose: Pose) -> Pose:
         performance.planted.sum(1), 1
     )
     on_feet = fill(misses, performance.planted.sum(axis=1) > 0)
-    lying = performance.resting[:, :2].max(axis=1)
     pose.position[:, 2] -= blur(lying * heights.min(axis=1) + (1 - lying) * on_feet, 0.12 * fps)
     return pose
 
@@ -92,16 +94,18 @@ def _hold_heading(soles: np.ndarray, performance: Performance) -> np.ndarray:
 def pin(kinematics: Kinematics, performance: Performance, ankles: np.ndarray, soles: np.ndarray) -> np.ndarray:
     """Positions (T, 2, 3) near `ankles` at which the part of a planted foot that touches the floor does not move."""
     up = (soles[1:, :, 2] + soles[:-1, :, 2]) / 2
-    touching = kinematics.foot_centre - kinematics.foot_half * np.tanh(up / 0.02)
+    touching = (kinematics.foot_centre - kinematics.foot_half * np.tanh(up / 0.02)) * kinematics.foot_scales[:, None]
     slips = np.diff(ankles, axis=0) + rotate(np.diff(soles, axis=0), touching)
     held = performance.planted[1:] & performance.planted[:-1]
     offsets = np.stack([cancel(slips[:, side, :2], held[:, side], performance.fps) for side in range(2)], axis=1)
-    clearance = performance.clearance * (kinematics.thigh + kinematics.shin) / LEG_LENGTH
+    clearance = performance.clearance * kinematics.leg / LEG_LENGTH
     return np.dstack([ankles[..., :2] + offsets, clearance + kinematics.sole_depth(soles)])
 
 
-def _span(kinematics: Kinematics, bend: np.ndarray | float) -> np.ndarray:
-    return np.sqrt(kinematics.thigh**2 + kinematics.shin**2 + 2 * kinematics.thigh * kinematics.shin * np.cos(bend))
+def _span(kinematics: Kinematics, bends: np.ndarray) -> np.ndarray:
+    """From hip to ankle, with the knees at `bends` (T, 2)."""
+    thighs, shins = kinematics.thighs, kinematics.shins
+    return np.sqrt(thighs**2 + shins**2 + 2 * thighs * shins * np.cos(bends))
 
 
 def _drop_to_reach(kinematics: Kinematics, performance: Performance, legs: np.ndarray, bends: np.ndarray) -> np.ndarray:
@@ -117,7 +121,7 @@ def _solve_leg(
     kinematics: Kinematics, pose: Pose, side: str, span: np.ndarray, hinge: np.ndarray, sole: np.ndarray, fps: float
 ) -> np.ndarray:
     """Set a leg's angles for an ankle at `span` (T, 3) from the hip, and return the rotation that the sole gets."""
-    thigh, shin = kinematics.thigh, kinematics.shin
+    thigh, shin = kinematics.thighs[SIDES.index(side)], kinematics.shins[SIDES.index(side)]
     cosine = (np.vecdot(span, span) - thigh**2 - shin**2) / (2 * thigh * shin)
     # Beyond the least bend the knee straightens ever more slowly, and the foot falls a little short.
     knee, room = np.cos(_LEAST_BEND), 1 - np.cos(_LEAST_BEND)
@@ -127,4 +131,4 @@ def _solve_leg(
     lead = np.arctan2(shin * np.sin(pose.angles[:, index]), thigh + shin * np.cos(pose.angles[:, index]))
     wanted = limb_rotation(unit(span), hinge) @ axis_angle_to_matrix(lead[:, None] * (0, -1, 0))
     upper = aim_link(pose.angles, f"{side}_thigh", pose.rotation, wanted, fps)
-    return aim_link(pose.angles, f"{side}_foot", upper @ bent, sole, fps)
+    return aim_link(pose.angles, f"{side}_foot", upper @ bent, sole, fps, kinematics.greatest_bends)

@@ -154,7 +154,7 @@ def _linearise(kinematics: Kinematics, placed: Placed, goals: Goals) -> tuple[np
 
 def _ends(kinematics: Kinematics, placed: Placed, goals: Goals) -> tuple[_Pushes, _Pushes]:
     """Ankles keep their height. Feet and hands on the floor keep their place; in the air they may go round things."""
-    low = ramp(goals.ankles[..., 2] / (kinematics.thigh + kinematics.shin), 0.6, 0.3)
+    low = ramp(goals.ankles[..., 2] / kinematics.leg, 0.6, 0.3)
     feet = _PLANTED * np.stack([goals.planted, goals.planted, np.maximum(goals.planted, 0.5 * low)], axis=-1)
     hands = _PRESSING * np.stack([goals.pressing] * 2, axis=-1)
 

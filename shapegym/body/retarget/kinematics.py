@@ -1,7 +1,7 @@
 """A body's kinematics and solids for a whole clip at once."""
 
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from shapegym.body.anatomy import JOINTS, LEFT_FOOT, LEFT_HAND, LINKS, RIGHT_FOO
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
 from shapegym.body.solids import Solid
+from shapegym.body.stance import crouch, greatest_bends
 
 FEET, HANDS = [LEFT_FOOT, RIGHT_FOOT], [LEFT_HAND, RIGHT_HAND]
 AXES = np.array([joint.axis for joint in JOINTS])
@@ -28,7 +29,10 @@ def hinge_rotations(hinges: int | slice, angles: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Pose:
-    """The pelvis's position (T, 3) and rotation (T, 3, 3), and the hinges' angles (T, 28)."""
+    """The pelvis's position (T, 3) and rotation (T, 3, 3), and the hinges' angles (T, 28).
+
+    The angles are from straight limbs, so they are those of `qpos` plus the body's `crouch`.
+    """
 
     position: np.ndarray
     rotation: np.ndarray
@@ -54,7 +58,10 @@ class Kinematics:
         self.shape, links = shape, geometry.links(shape)
         self.offsets = np.array([link.offset for link in links], dtype=float)
         self.parents = [LINKS.index(link.parent) if link.parent else -1 for link in links]
-        self.thigh, self.shin = -self.offsets[[LEFT_FOOT - 1, LEFT_FOOT], 2]
+        #: (2,) the lengths of the left one and the right one.
+        self.thighs, self.shins = -self.offsets[np.subtract(FEET, 1), 2], -self.offsets[FEET, 2]
+        self.leg = (self.thighs + self.shins).mean()
+        self.crouch, self.greatest_bends = crouch(shape), greatest_bends(shape)
         solids = [(index, solid) for index, link in enumerate(links) for solid in link.solids]
         self.solid_links = np.array([index for index, _ in solids])
         self.centres = np.array([solid.centre for _, solid in solids], dtype=float)
@@ -64,7 +71,8 @@ class Kinematics:
         self.is_foot = np.isin(self.solid_links, FEET)
         (foot,) = links[LEFT_FOOT].solids
         self.foot_centre, self.foot_half = np.array(foot.centre), np.array(foot.size)
-        self.corners = self.foot_centre + self.foot_half * np.array(list(product((-1, 1), repeat=3)))
+        #: (2,) each foot's size over that one's, the left's.
+        self.foot_scales = np.divide(shape.leg_scales, shape.leg_scales[0])
 
         #: (15, 34): whether each of the pelvis's 6 freedoms and each hinge moves a link.
         self.moves = np.zeros((len(LINKS), 6 + len(JOINTS)))
@@ -102,9 +110,9 @@ class Kinematics:
         return placed.origins[:, self.solid_links] + rotate(rotations, self.centres), rotate(rotations, self.halves)
 
     def sole_depth(self, rotations: np.ndarray) -> np.ndarray:
-        """How far the lowest corner of a foot with `rotations` (..., 3, 3) is below its ankle."""
+        """How far the lowest corners of the feet, with `rotations` (..., 2, 3, 3), are below their ankles."""
         up = rotations[..., 2, :]
-        return np.abs(up) @ self.foot_half - up @ self.foot_centre
+        return (np.abs(up) @ self.foot_half - up @ self.foot_centre) * self.foot_scales
 
     def heights(self, placed: Placed) -> np.ndarray:
         """The height (T, n) of each solid's lowest point."""

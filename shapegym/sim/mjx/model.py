@@ -15,7 +15,8 @@ from shapegym.sim.layout import Layout
 
 # What differs between shapes and bears on the motion.
 VARYING = (
-    *(f"body_{name}" for name in ("pos", "ipos", "iquat", "mass", "subtreemass", "inertia", "invweight0")),
+    *(f"body_{name}" for name in ("pos", "quat", "ipos", "iquat", "mass", "subtreemass", "inertia", "invweight0")),
+    "jnt_range",
     *(f"dof_{name}" for name in ("armature", "damping", "invweight0")),
     *(f"geom_{name}" for name in ("pos", "size", "rbound", "aabb", "friction")),
     *(f"actuator_{name}" for name in ("gainprm", "biasprm", "forcerange")),

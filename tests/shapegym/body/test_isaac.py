@@ -12,7 +12,7 @@ from shapegym.body.isaac import isaac_mjcf
 from shapegym.body.model import build_body
 from shapegym.cli import main
 
-SHAPES = [BodyShape(), BodyShape(0.5, 1.5), BodyShape(2, 0.5)]
+SHAPES = [BodyShape(), BodyShape(0.5, 1.5), BodyShape(2, 0.5), BodyShape(1.2, 1, 1.3, 0.8, -0.2, 0.15)]
 
 
 def test_the_command_writes_one_body_of_primitives_with_positive_axes_and_inertias(tmp_path):

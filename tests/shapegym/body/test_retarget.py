@@ -9,19 +9,20 @@ from scipy.spatial.transform import Rotation
 
 from avatar import Motion, read_motion
 from avatar.skeleton import JOINT_INDEX, unit
-from shapegym.body.anatomy import JOINT_HIGH, JOINT_LOW, LINKS, MIRROR_JOINTS, MIRROR_SIGNS
+from shapegym.body.anatomy import LINKS, MIRROR_JOINTS, MIRROR_SIGNS
 from shapegym.body.model import build_body
 from shapegym.body.retarget import Retargeter, retarget
 from shapegym.body.shape import SPLITS, BodyShape
 
 SHAPES = (BodyShape(), *SPLITS["corners"])
+VARIED = (BodyShape(1, 1, 1.4, 0.7, -0.3, 0.2), BodyShape(1.3, 1, 0.7, 1.4, 0.5, -0.1))
 
 
 def replay(qpos, shape):
     """What MuJoCo makes of a trajectory: link positions, sole corners, the lowest point and the deepest overlap."""
     model = build_body(shape).model
     data, feet = mujoco.MjData(model), [model.geom(f"{side}_foot").id for side in ("left", "right")]
-    corners = np.array(list(product((-1, 1), (-1, 1), (-1,)))) * model.geom_size[feet[0]]
+    corners = np.array(list(product((-1, 1), (-1, 1), (-1,)))) * model.geom_size[feet, None]
     rows = []
     for data.qpos in qpos:
         mujoco.mj_kinematics(model, data)
@@ -37,7 +38,8 @@ def replay(qpos, shape):
 
 
 def assert_feasible(qpos, shape):
-    assert np.all(qpos[:, 7:] >= JOINT_LOW) and np.all(qpos[:, 7:] <= JOINT_HIGH)
+    low, high = build_body(shape).model.jnt_range[1:].T
+    assert np.all(qpos[:, 7:] >= low - 1e-9) and np.all(qpos[:, 7:] <= high + 1e-9)
     assert np.abs(np.diff(qpos[:, 3:], axis=0)).max(initial=0) < np.radians(36)
     np.testing.assert_allclose(np.linalg.norm(qpos[:, 3:7], axis=1), 1)
     played = replay(qpos, shape)
@@ -54,7 +56,7 @@ def standing(frames, **joints):
 
 
 @pytest.mark.parametrize("frames", [1, 2, 3, 20])
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("shape", SHAPES + VARIED, ids=str)
 def test_standing_rests_flat_and_clear_of_itself(shape, frames):
     qpos = retarget(standing(frames), shape)
     played = assert_feasible(qpos, shape)
@@ -92,7 +94,7 @@ def test_impossible_arm_circles_do_not_flip(axis):
     assert_feasible(retarget(standing(120, left_shoulder=turns.as_rotvec()), BodyShape()), BodyShape())
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("shape", SHAPES + VARIED, ids=str)
 @pytest.mark.parametrize("name", ["35_01.bvh", "Male1_B9_WalkToTurnLeft90.bvh", "Female1_B03_Walk1.bvh"])
 def test_walking_is_planted_smooth_and_upright(mocap_folder, name, shape):
     retargeter = Retargeter(read_motion(mocap_folder / "skills" / name))
@@ -109,7 +111,7 @@ def test_walking_is_planted_smooth_and_upright(mocap_folder, name, shape):
     assert (played.overlap > 0.01 * shape.legs).mean() < 0.03
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("shape", SHAPES + VARIED, ids=str)
 @pytest.mark.parametrize("name", ["humanoid3d_getup_faceup.txt", "Female1_A08_CrouchToLie.bvh", "Male1_A9_LieDown.bvh"])
 def test_floor_clips_rest_on_the_floor(mocap_folder, name, shape):
     played = assert_feasible(retarget(read_motion(mocap_folder / "skills" / name), shape), shape)
