@@ -14,7 +14,7 @@ from avatar.motion.samples import sample_motions
 from avatar.support.files import check_output
 from shapegym.body.avatars import read_avatar
 from shapegym.body.selection import parse_shapes
-from shapegym.body.shape import BodyShape
+from shapegym.body.shape import LIMITS, BodyShape
 from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import BUILT_IN, task_of
 from shapegym.evaluation.imitation import TRACKER
@@ -42,8 +42,16 @@ class Play:
     """The leg scale of the one body shown."""
     arms: float = 1.0
     """Its arm scale."""
+    torso: float = 1.0
+    """The scale of its trunk's length."""
+    girth: float = 1.0
+    """The scale of its thickness."""
+    arm_asymmetry: float = 0.0
+    """How much larger its left arm is than its right: 0.1 is a tenth."""
+    leg_asymmetry: float = 0.0
+    """The same for its legs."""
     shapes: tuple[str, ...] = ()
-    """Instead, bodies to show side by side: LEGS,ARMS pairs such as 1.5,0.75, splits such as corners, and avatars."""
+    """Instead, bodies to show side by side: such as 1.5,0.75 (LEGS,ARMS) or 1,1,girth=1.3, splits and avatars."""
     avatar: Path | None = None
     """Instead, a person's body in their skin: the file of `avatar fit`, the folder of `avatar finetune`, or a .npy."""
     character: Path | None = None
@@ -74,8 +82,9 @@ class Play:
 
 
 def _shapes(command: Play, character: "Character | None") -> tuple[BodyShape, ...]:
-    single = BodyShape(command.legs, command.arms)
-    choices = {"--legs and --arms": single != BodyShape(), "--shapes": command.shapes, "--avatar": command.avatar}
+    single = BodyShape(**{name: getattr(command, name) for name in LIMITS})
+    flags = " and ".join(f"--{name.replace('_', '-')}" for name in single.keywords)
+    choices = {flags: single != BodyShape(), "--shapes": command.shapes, "--avatar": command.avatar}
     if len(given := [name for name, value in choices.items() if value]) > 1:
         raise ValueError(f"Give either {given[0]} or {given[1]}, not both")
     if command.avatar is not None:

@@ -52,9 +52,9 @@ def shapes_of_stages(*stages: Iterable[Any]) -> list[Any]:
 def trained_on(support: Iterable[BodyShape | Continuous]) -> dict[str, Any]:
     """`trained_shapes`, and `trained_ranges` as the smallest ranges that hold all the continuous ones."""
     shapes = sorted(each for each in support if isinstance(each, BodyShape))
-    boxes = [each for each in support if isinstance(each, Continuous)]
-    bounds = {limb: [float(end) for box in boxes for end in getattr(box, limb)] for limb in ("legs", "arms")}
+    ends = [end for each in support if isinstance(each, Continuous) for end in (each.low, each.high)]
+    ranges = {name: list(bounds) for name, bounds in Continuous.around(ends).ranges.items()} if ends else None
     return {
         "trained_shapes": [shape.to_json() for shape in shapes],
-        "trained_ranges": {limb: [min(ends), max(ends)] for limb, ends in bounds.items()} if boxes else None,
+        "trained_ranges": ranges,
     }

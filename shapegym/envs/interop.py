@@ -41,7 +41,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Skills):
         return value.name
     if isinstance(value, BodyShape) and not value.name:
-        return {"legs": value.legs, "arms": value.arms}
+        return value.keywords
     return value.name if isinstance(value, BodyShape) and is_sampled_avatar(value.name) else value
 
 

@@ -12,6 +12,7 @@ from avatar.runtime.inputs import checked
 from avatar.support.files import EXPORTED, reading
 from shapegym.body.anatomy import SUBSTEPS
 from shapegym.envs.registry import task_of
+from shapegym.envs.shapes import Continuous
 from shapegym.envs.wrappers import (
     ShapeConditioning,
     SkillActions,
@@ -37,7 +38,7 @@ class Policy:
     """A deterministic policy. Call it on one observation or a batch.
 
     Its file's contract holds at least `env_id`, `conditioning`, `skills` (None for PD-target actions),
-    `observation_layout`, and `trained_shapes` as [legs, arms] pairs or `trained_ranges`.
+    `observation_layout`, and `trained_shapes` (each as `BodyShape.to_json` gives it) or `trained_ranges`.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -119,6 +120,7 @@ def _check_contract(contract: dict[str, Any]) -> None:
         raise ValueError("its trained_shapes are not a list")
     if ranges is not None:
         checked("its trained_ranges", [ranges.get("legs"), ranges.get("arms")], 2, 2)
+        Continuous.of(ranges)
 
 
 def shipped_policies() -> list[str]:

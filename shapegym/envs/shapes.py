@@ -1,6 +1,6 @@
 """Which body each new episode gets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, product
@@ -10,7 +10,7 @@ import numpy as np
 
 from shapegym.body.model import build_body
 from shapegym.body.selection import Shapes, resolve_shapes
-from shapegym.body.shape import BODY_SHAPES, BodyShape
+from shapegym.body.shape import BODY_SHAPES, LIMITS, VARIATIONS, BodyShape
 
 Weights = Sequence[float] | np.ndarray | Mapping[BodyShape, float]
 Ranges = Mapping[str, tuple[float, float]]
@@ -45,20 +45,47 @@ class Weighted:
 
 @dataclass(frozen=True)
 class Continuous:
-    legs: tuple[float, float] = (1.0, 1.0)
-    arms: tuple[float, float] = (1.0, 1.0)
+    """Each field of a shape is drawn uniformly between its values in `low` and in `high`."""
+
+    low: BodyShape
+    high: BodyShape
+
+    @classmethod
+    def of(cls, ranges: Ranges) -> "Continuous":
+        """A field that `ranges` leaves out is as on the base body."""
+        return cls(*(_shape(ranges, ends) for ends in zip(*ranges.values(), strict=True)))
+
+    @classmethod
+    def around(cls, shapes: Sequence[BodyShape]) -> "Continuous":
+        """The smallest ranges that hold all of `shapes`."""
+        values = {name: [getattr(shape, name) for shape in shapes] for name in LIMITS}
+        return cls.of({name: (min(each), max(each)) for name, each in values.items()})
+
+    @cached_property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Those of legs and arms, and of any other field that is not always as on the base body."""
+        named = self.low.keywords | self.high.keywords
+        return {name: (getattr(self.low, name), getattr(self.high, name)) for name in LIMITS if name in named}
+
+    def __contains__(self, shape: BodyShape) -> bool:
+        within = (getattr(self.low, name) <= getattr(shape, name) <= getattr(self.high, name) for name in LIMITS)
+        return shape.physique is None and all(within)
 
     @property
     def support(self) -> frozenset["Continuous"]:
         return frozenset([self])
 
-    @property
+    @cached_property
     def shapes(self) -> tuple[BodyShape, ...]:
         """The corners."""
-        return tuple(BodyShape(*scales) for scales in product(self.legs, self.arms))
+        return tuple(_shape(self.ranges, corner) for corner in product(*self.ranges.values()))
 
     def draw(self, turn: int, generator: np.random.Generator) -> BodyShape:
-        return BodyShape(generator.uniform(*self.legs), generator.uniform(*self.arms))
+        return _shape(self.ranges, [generator.uniform(*bounds) for bounds in self.ranges.values()])
+
+
+def _shape(names: Iterable[str], values: Iterable[Any]) -> BodyShape:
+    return BodyShape(**dict(zip(names, values, strict=True)))
 
 
 Distribution = Dealt | Weighted | Continuous
@@ -75,7 +102,7 @@ def shape_distribution(
 ) -> Distribution:
     """Check a user's description of a distribution. Giving `weights` or `ranges` implies `randomize`.
 
-    A limb that `ranges` leaves out keeps its scale, if the bodies `before` share one.
+    A field that `ranges` leaves out keeps its value, if the bodies `before` share one.
     """
     distribution: Distribution
     if ranges is not None:
@@ -109,24 +136,26 @@ def _weighted(shapes: tuple[BodyShape, ...], weights: Weights | None) -> Weighte
 
 
 def _continuous(ranges: Ranges, before: Sequence[BodyShape]) -> Continuous:
-    if not isinstance(ranges, Mapping) or not ranges or not set(ranges) <= {"legs", "arms"}:
-        raise ValueError(f"ranges must look like {{'legs': (0.5, 2), 'arms': (0.5, 1.5)}}, not {ranges!r}")
-    for limb, bounds in ranges.items():
+    if not isinstance(ranges, Mapping) or not ranges or not set(ranges) <= set(LIMITS):
+        raise ValueError(
+            "ranges must look like {'legs': (0.5, 2), 'arms': (0.5, 1.5)}, and may also name"
+            f" {', '.join(VARIATIONS)}; not {ranges!r}"
+        )
+    for name, bounds in ranges.items():
         if np.shape(bounds) != (2,) or not bounds[0] <= bounds[1]:
-            raise ValueError(f"The range of {limb} must be (low, high), not {bounds!r}")
-    scales = {limb: {getattr(shape, limb) for shape in before} for limb in ("legs", "arms")}
-    kept = {limb: (min(values), max(values)) for limb, values in scales.items() if len(values) == 1}
-    return Continuous(**kept | {limb: (low, high) for limb, (low, high) in ranges.items()})
+            raise ValueError(f"The range of {name} must be (low, high), not {bounds!r}")
+    spanned = Continuous.around(before).ranges if before else {}
+    return Continuous.of({name: (low, high) for name, (low, high) in spanned.items() if low == high} | dict(ranges))
 
 
 def with_scales(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Keywords in which `shape=`, or `legs=` and `arms=`, have become `shapes=`."""
+    """Keywords in which `shape=`, or a shape's fields such as `legs=`, have become `shapes=`."""
     rest = dict(options)
-    scales = {limb: rest.pop(limb) for limb in ("legs", "arms") if limb in rest}
+    scales = {name: rest.pop(name) for name in LIMITS if name in rest}
     given = [rest.pop("shape", None), BodyShape(**scales) if scales else None, rest.get("shapes")]
     given = [each for each in given if each is not None]
     if len(given) > 1:
-        raise ValueError("Give either legs and arms, or shape, or shapes, not both")
+        raise ValueError("Give either a body's fields such as legs and arms, or shape, or shapes, not both")
     if given:
         rest["shapes"] = given[0]
     return rest

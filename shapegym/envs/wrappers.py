@@ -32,7 +32,7 @@ def episodes_of(env: gym.Env) -> Episodes:
 class ShapeRandomization(gym.Wrapper, RecordConstructorArgs):
     """A new body at each reset: one of `shapes` (all 35 by default), by `weights` if given, or any in `ranges`.
 
-    `ranges` looks like `{"legs": (0.5, 2), "arms": (0.5, 1.5)}`. A limb that it leaves out keeps its scale.
+    `ranges` looks like `{"legs": (0.5, 2), "arms": (0.5, 1.5)}`. A field that it leaves out keeps its value.
     """
 
     def __init__(

@@ -10,6 +10,7 @@ from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.body.selection import Shapes, resolve_shapes
 from shapegym.body.shape import BODY_SHAPES, BodyShape
 from shapegym.envs.registry import task_of
+from shapegym.envs.shapes import Continuous
 from shapegym.evaluation.quality import MotionMeter
 from shapegym.evaluation.report import Report
 from shapegym.evaluation.rollout import PolicyLike, finish_episodes, resolve_policy, start_episodes
@@ -86,5 +87,5 @@ def evaluate(
 
 def _trained_on(shape: BodyShape, contract: Mapping[str, Any]) -> bool:
     ranges = contract.get("trained_ranges")
-    within = ranges is not None and all(low <= getattr(shape, limb) <= high for limb, (low, high) in ranges.items())
-    return (within and shape.physique is None) or shape.to_json() in (contract.get("trained_shapes") or [])
+    within = ranges is not None and shape in Continuous.of(ranges)
+    return within or shape.to_json() in (contract.get("trained_shapes") or [])

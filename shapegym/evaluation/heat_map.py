@@ -19,13 +19,19 @@ _MOST_TICKS = 13
 def draw_heat_map(axes: Axes, shapes: Sequence[BodyShape], values: Any, measure: str = "success") -> None:
     """Draw one value a shape, with legs across and arms up. Brighter is better.
 
-    Avatars, and shapes that lie on no small grid, are drawn as dots.
+    Avatars, and shapes that lie on no small grid, are drawn as dots. If any shape differs in more than its legs and
+    arms, each gets a labelled bar instead.
     """
     title, digits, higher_is_better, limit = MEASURES[measure]
     values = np.asarray(values, dtype=float)
     top = 1.0 if higher_is_better else np.nanmax([*values, 2 * (limit or 1.0)])
     scale = Normalize(0.8 if measure == "posture" else 0.0, top, clip=True)
     colours = colormaps["viridis" if higher_is_better else "viridis_r"].with_extremes(bad="0.93")
+    if any(shape.variations for shape in shapes):
+        axes.barh(range(len(shapes)), values, color=colours(scale(values)))
+        axes.set_yticks(range(len(shapes)), list(map(str, shapes)), fontsize=min(7, 160 / len(shapes)))
+        axes.set(title=title, xlim=(0, top), ylim=(len(shapes) - 0.5, -0.5))
+        return
     legs, column = np.unique([shape.legs for shape in shapes], return_inverse=True)
     arms, row = np.unique([shape.arms for shape in shapes], return_inverse=True)
     axes.set(xlabel="leg scale", ylabel="arm scale", title=title)
@@ -57,5 +63,7 @@ def heat_maps(title: str, shapes: Sequence[BodyShape], measures: Mapping[str, An
         draw_heat_map(axes, shapes, measures[measure], measure)
         _, _, higher_is_better, limit = MEASURES[measure]
         if limit:
-            axes.set_title(f"{axes.get_title()} (natural: at {'least' if higher_is_better else 'most'} {limit:g})")
+            axes.set_title(
+                f"{axes.get_title()} (natural: at {'least' if higher_is_better else 'most'} {limit:g})", wrap=True
+            )
     return figure

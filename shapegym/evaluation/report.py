@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from avatar.support.files import atomic_path, check_output
-from shapegym.body.shape import BodyShape
+from shapegym.body.shape import LIMITS, BodyShape
 from shapegym.evaluation.captured import captured_walking_jerk
 from shapegym.evaluation.measures import MEASURES
 from shapegym.evaluation.quality import mean_of_measured
@@ -69,8 +69,13 @@ class Report:
     def _has_avatars(self) -> bool:
         return any(shape.name for shape in self.shapes)
 
+    @cached_property
+    def _shape_fields(self) -> list[str]:
+        return [name for name in LIMITS if any(name in shape.keywords for shape in self.shapes)]
+
     def _identity(self, shape: BodyShape) -> dict[str, Any]:
-        return {"legs": shape.legs, "arms": shape.arms} | ({"avatar": shape.name or None} if self._has_avatars else {})
+        scales = {name: getattr(shape, name) for name in self._shape_fields}
+        return scales | ({"avatar": shape.name or None} if self._has_avatars else {})
 
     def __len__(self) -> int:
         return self.columns["success"].size

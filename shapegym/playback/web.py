@@ -94,7 +94,7 @@ class Playground:
         self._live.switch(shipped_policy(policy) if isinstance(policy, str) else policy, self._task.value)
 
     def _scale_body(self, _: Any) -> None:
-        self._order(BodyShape(setting(self._legs), setting(self._arms)))
+        self._order(BodyShape(setting(self._legs), setting(self._arms), **self._wanted.variations))
 
     def _choose_body(self, event: Any) -> None:
         shape = self._first if event.target.value == "Reset" else sample_avatars(1, randrange(1000))[0]

@@ -59,6 +59,11 @@ def mannequin(shape: BodyShape) -> Mannequin:
     rod("head", JOINT, 0.42 * radius, np.array([0, 0, -0.03]), head.pos - (0.01, 0, 0.5 * radius))
     ribs = (0.97 * chest.size[0], 0.9 * chest.size[:2].sum(), 1.55 * chest.size[0])
     add("torso", _ELLIPSOID, SUIT, ribs, chest.pos - (0, 0, 0.3 * chest.size[0]))
+    if shape.torso > shape.girth:  # the trunk's capsules have drawn apart
+        thickness, width = model.geom("torso").size[:2]
+        for left in (-width, width):
+            lowest = np.array([0, left, -0.6 * model.body("torso").pos[2]])
+            rod("torso", JOINT, 0.9 * thickness, lowest, chest.pos + np.array([0, left, -chest.size[0]]))
     for side in SIDES:
         girth = {part: model.geom(f"{side}_{part}").size[0] for part in ("upper_arm", "forearm", "thigh", "shin")}
         shoulder, hip = model.body(f"{side}_upper_arm").pos, model.body(f"{side}_thigh").pos

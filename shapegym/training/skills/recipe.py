@@ -8,6 +8,7 @@ import numpy as np
 from shapegym.body.avatars import sample_avatars
 from shapegym.body.selection import parse_shapes
 from shapegym.body.shape import BodyShape
+from shapegym.envs.shapes import Continuous
 
 Method = Literal["universal", "baseline", "randomized", "shape-aware"]
 
@@ -67,10 +68,13 @@ class SkillRecipe:
 
     def bodies(self, random: np.random.Generator) -> list[BodyShape]:
         listed = [shape for word in self.shapes for shape in parse_shapes([word])]
-        scales = np.array([(shape.legs, shape.arms) for shape in listed])
-        drawn = random.uniform(scales.min(axis=0), scales.max(axis=0), (self.between * (len(set(listed)) > 1), 2))
+        for shape in listed:
+            if shape.leg_asymmetry:
+                raise ValueError(f"Skills are learned from reaches generated for equal legs, so not on {shape}")
+        among = Continuous.around(listed)
+        drawn = [among.draw(turn, random) for turn in range(self.between * (len(set(listed)) > 1))]
         people = sample_avatars(self.avatars, self.seed)
-        return sorted([*listed, *(BodyShape(*pair) for pair in drawn.tolist()), *people])
+        return sorted([*listed, *drawn, *people])
 
 
 _BASELINE = SkillRecipe(

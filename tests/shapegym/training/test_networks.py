@@ -17,15 +17,17 @@ from shapegym.training.networks import Normalizer, Reflect, perceptron
 from shapegym.training.skills.layouts import MIRRORS
 
 SHAPE = BodyShape(1.3, 0.8)
+# Each is the other with its sides swapped: a ratio of 1.25 becomes one of 0.8.
+LOPSIDED = [BodyShape(1.3, 0.8, 1.1, 0.9, 0.25, -0.2), BodyShape(1.3, 0.8, 1.1, 0.9, -0.2, 0.25)]
 
 
 def mirrored_qpos(qpos):
     return np.hstack([qpos[:, :7] * [1, -1, 1, 1, -1, 1, -1], qpos[:, 7:][:, MIRROR_JOINTS] * MIRROR_SIGNS])
 
 
-def mirrored_pair(task):
+def mirrored_pair(task, shapes=SHAPE):
     """Two simulations that are each other's image in the plane y = 0, after some random steps."""
-    episodes = Episodes(task, 2, shapes=SHAPE, conditioning=True)
+    episodes = Episodes(task, 2, shapes=shapes, conditioning=True)
     episodes.seed([3, 4])
     episodes.reset()
     sim = episodes.sim
@@ -36,9 +38,10 @@ def mirrored_pair(task):
     return episodes, step
 
 
+@pytest.mark.parametrize("shapes", [SHAPE, LOPSIDED], ids=["even", "lopsided"])
 @pytest.mark.parametrize("task", [GetUp, Location])
-def test_the_mirror_of_an_observation_is_what_a_mirrored_body_observes(task):
-    episodes, step = mirrored_pair(task)
+def test_the_mirror_of_an_observation_is_what_a_mirrored_body_observes(task, shapes):
+    episodes, step = mirrored_pair(task, shapes)
     order, signs = mirror.of_task(task, episodes.observation_layout)
     assert np.abs(step.observation[0] - step.observation[1]).max() > 0.1
     np.testing.assert_allclose(step.observation[0, order] * signs, step.observation[1], atol=2e-2)
