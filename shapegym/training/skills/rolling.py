@@ -4,9 +4,12 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Rotation
 
-from shapegym.body.anatomy import CONTROL_HZ, JOINT_NAMES, STANDING_POSE
-from shapegym.body.model import Body
-from shapegym.sim.cpu import ALL, Simulations
+from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINT_NAMES, STANDING_POSE
+from shapegym.body.model import Body, Sizes
+from shapegym.envs.episodes import Episodes
+from shapegym.tasks.draws import Random
+from shapegym.tasks.getup import GetUp
+from shapegym.tasks.task import Start
 
 _SECONDS, _BLEND_FRAMES = 2.0, 14
 _PHASES = (0.0, 0.22, 0.46, 0.7, 1.0)
@@ -31,6 +34,11 @@ _KEYS = {
 _ON_BACK = (0.0, 0.0, 0.3, np.sqrt(0.5), 0.0, -np.sqrt(0.5), 0.0, *STANDING_POSE)
 
 
+class _FromTheBack(GetUp):
+    def start(self, body: Sizes, random: Random) -> Start:
+        return Start(np.array([_ON_BACK]), drop=True)
+
+
 def faces_floor(qpos: np.ndarray) -> bool:
     return bool(Rotation.from_quat(qpos[3:7], scalar_first=True).as_matrix()[2, 0] < -0.7)
 
@@ -39,13 +47,12 @@ def simulated_roll(body: Body) -> np.ndarray:
     """`qpos` frames of `body` trying to roll from its back, with its head toward -X."""
     keys = np.tile(STANDING_POSE, (len(_PHASES), 1))
     keys[:, [JOINT_NAMES.index(name) for name in _KEYS]] = np.radians(list(_KEYS.values())).T
-    sim, row = Simulations([body], threads=1), np.arange(1)
-    sim.place(row, np.array([_ON_BACK]))
-    sim.drop(row)
+    episodes = Episodes(_FromTheBack, 1, shapes=body.shape, threads=1)
+    episodes.reset()
     frames = []
     for target in CubicSpline(_PHASES, keys, bc_type="clamped")(np.linspace(0, 1, round(_SECONDS * CONTROL_HZ))):
-        sim.step(ALL, target[None])
-        frames.append(sim.qpos[0].copy())
+        episodes.step([(target - STANDING_POSE) / ACTION_SCALE], observe=False)
+        frames.append(episodes.sim.qpos[0].copy())
     return np.array(frames)
 
 
