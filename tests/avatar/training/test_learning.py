@@ -10,7 +10,7 @@ from avatar.networks.field import OCTAVES, OUTPUT_SCALE
 from avatar.support.files import EXPORTED
 from avatar.support.soap import StackedSoap
 from avatar.training.initial import initial_field
-from avatar.training.loop import Round
+from avatar.training.loop import Round, read_network, run_round
 from avatar.training.losses import exact_losses, exact_samples
 from avatar.training.metrics import avatar_method, draw_cases, score
 from avatar.training.train_autoencoder import initial_autoencoder, train_vjointer
@@ -122,3 +122,15 @@ def test_smpl_and_amass_files_train_resume_export_and_evaluate(smpl_file, amass_
     main(["evaluate", "--data", run, "--cases", "1", *function, "-o", str(tmp_path / "report.json")])
     assert json.loads((tmp_path / "report.json").read_text())["summary"]["iou_mean"]["mean"] > 99.9
     assert "chamfer_mm" in capsys.readouterr().out
+
+
+def test_a_round_that_diverges_leaves_the_earlier_checkpoint(tmp_path):
+    path, network = tmp_path / "sdf.safetensors", torch.nn.Linear(2, 2)
+    plan = Round(path, [], {}, steps=1, seconds=60)
+    list(run_round(network, lambda: {"loss": torch.zeros(())}, plan))
+    good = network.weight.detach().clone()
+    network.weight.data[0] = np.nan
+    with pytest.raises(ValueError, match="diverged"):
+        list(run_round(network, lambda: {"loss": torch.zeros(())}, plan))
+    state, history = read_network(path)
+    assert torch.equal(state["weight"], good) and [entry["steps"] for entry in history] == [1]
