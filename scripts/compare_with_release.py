@@ -84,6 +84,7 @@ def serve():
 def start(source, stack):
     """A function that has the packages in `source` do a job."""
     env = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    env["SHAPEGYM_CACHE"] = stack.enter_context(tempfile.TemporaryDirectory())  # or one would use the other's work
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     worker = stack.enter_context(subprocess.Popen([sys.executable, __file__, "serve"], env=env, text=True, **pipes))
 

@@ -13,7 +13,10 @@ from shapegym.body.export import write_mjcf
 from shapegym.body.isaac import isaac_mjcf
 from shapegym.body.selection import parse_shapes
 from shapegym.envs.policy import load_policy
+from shapegym.envs.registry import task_of
 from shapegym.policies.skills import decoder_beside
+from shapegym.sim.scene import scene_mjcf
+from shapegym.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,15 @@ class Export:
     """Of the MJCF: discrete at 60 Hz as in training, or implicitfast at 240 Hz, which older MuJoCos have too."""
     flavour: Literal["mujoco", "isaac"] = "mujoco"
     """Of the MJCF: isaac is the body alone, with its gains, for the importer of Isaac Sim and Isaac Lab."""
+    task: str | None = None
+    """Put this task's props and terrain in the MJCF. Name a task of yours as my_module:MyTask-v0."""
 
 
 def _export_policy(command: Export) -> None:
     if command.flavour != "mujoco":
         raise ValueError("--flavour is for bodies; a policy's ONNX file is the same for every simulator")
+    if command.task:
+        raise ValueError("--task is for bodies, whose MJCF then holds its scene; a policy's file names its own task")
     policy, output = load_policy(command.source), command.output
     copies = {output: policy.path}
     if policy.skills:
@@ -57,16 +64,22 @@ def _export_bodies(command: Export) -> None:
     except ValueError as error:
         raise ValueError(f"{error}. To export a policy, name an .onnx file") from None
     output, is_isaac = command.output, command.flavour == "isaac"
+    if is_isaac and command.task:
+        raise ValueError("--flavour isaac writes the body alone, without a scene: leave out --task")
+    task = task_of(command.task) if command.task else None
     is_folder = not output.suffix or output.is_dir()
     if len(shapes) > 1 and not is_folder:
         raise ValueError(f"{command.source} is {len(shapes)} bodies: name a folder, not {output.name}")
     paths = [output / f"{shape.label}.xml" if is_folder else output for shape in shapes]
     options = "--flavour isaac" if is_isaac else f"--integrator {command.integrator}"
+    options += f" --task {command.task}" if command.task else ""
     guards = [OutputGuard(path, f"shapegym export {options}", named=not is_folder) for path in paths]
     for shape, path, guard in zip(shapes, paths, guards, strict=True):
         with guard:
             if is_isaac:
                 write_text(path, isaac_mjcf(shape))
+            elif task and task.scene is not Task.scene:
+                write_text(path, scene_mjcf(shape, command.integrator, task().scene))
             else:
                 write_mjcf(shape, path, command.integrator)
     print(f"Wrote {output}")

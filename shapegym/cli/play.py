@@ -15,6 +15,7 @@ from avatar.support.files import check_output
 from shapegym.body.avatars import read_avatar
 from shapegym.body.selection import parse_shapes
 from shapegym.body.shape import LIMITS, BodyShape
+from shapegym.cli.arguments import DynamicsOptions
 from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import BUILT_IN, task_of
 from shapegym.evaluation.imitation import TRACKER
@@ -78,6 +79,7 @@ class Play:
     host: str = "127.0.0.1"
     """With --web. By default only this computer can connect."""
     port: int = 8080
+    dynamics: tyro.conf.OmitArgPrefixes[DynamicsOptions] = field(default_factory=DynamicsOptions)
     framing: tyro.conf.OmitArgPrefixes[Framing] = field(default_factory=Framing)
 
 
@@ -111,16 +113,19 @@ def _character(command: Play) -> "Character | None":
     return avatar.read_character(command.character, parse_joint_map(command.joints))
 
 
-def _performances(clips: Sequence[Clip], shapes: Sequence[BodyShape], follower: Policy | Skills) -> Iterator[Scene]:
+def _performances(
+    command: Play, clips: Sequence[Clip], shapes: Sequence[BodyShape], follower: Policy | Skills
+) -> Iterator[Scene]:
     for clip in clips:
-        takes = simulated(clip, shapes, follower)
+        takes = simulated(clip, shapes, follower, command.dynamics.chosen())
         print(*(f"{clip.name} on {take.shape}: {take.outcome}" for take in takes), sep="\n")
         yield takes
 
 
 def _episodes(command: Play, policy: Policy, shapes: Sequence[BodyShape]) -> Iterator[Scene]:
+    dynamics = command.dynamics.chosen()
     for episode in count(command.episode):
-        takes = record(policy, shapes, command.task, seed=command.seed, episode=episode)
+        takes = record(policy, shapes, command.task, seed=command.seed, episode=episode, dynamics=dynamics)
         print(f"Episode {episode}: {sum(take.outcome == 'succeeded' for take in takes)} of {len(takes)} succeeded")
         yield takes
 
@@ -128,13 +133,15 @@ def _episodes(command: Play, policy: Policy, shapes: Sequence[BodyShape]) -> Ite
 def _scenes(command: Play, policy: Policy | None, shapes: Sequence[BodyShape]) -> tuple[Iterator[Scene], int]:
     """Scenes without end, and how many of them a file holds by default."""
     if policy is None and not (command.physics or command.skills):
+        if command.dynamics.chosen().changes():
+            raise ValueError("A motion is posed without physics, so dynamics would change nothing: add --physics")
         return repeat(posed(avatar.read_motion(command.source), shapes)), 1
     if policy is None:
         follower = Skills(command.skills) if command.skills else load_policy(TRACKER)
-        return cycle(_performances(resolve_clips(command.source), shapes, follower)), 1
+        return cycle(_performances(command, resolve_clips(command.source), shapes, follower)), 1
     if issubclass(task_of(command.task or policy.env_id), Track):
         clips = resolve_clips(command.motions or None)
-        return cycle(_performances(clips, shapes, policy)), len(clips)
+        return cycle(_performances(command, clips, shapes, policy)), len(clips)
     if command.motions:
         raise ValueError(f"--motions is for a tracker, but this policy is for {policy.env_id}")
     return _episodes(command, policy, shapes), 1
@@ -163,7 +170,16 @@ def play(command: Play) -> None:
             raise ValueError("--web cannot play a tracker yet; leave it out for a window, or write a file")
         from shapegym.playback.web import serve
 
-        serve(policy, shapes[0], character, task=command.task, seed=command.seed, host=command.host, port=command.port)
+        serve(
+            policy,
+            shapes[0],
+            character,
+            task=command.task,
+            seed=command.seed,
+            dynamics=command.dynamics.chosen(),
+            host=command.host,
+            port=command.port,
+        )
         return
 
     def dressed(take: Take) -> Take:

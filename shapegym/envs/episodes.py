@@ -365,16 +365,14 @@ class Episodes:
         self._held[rows] = held = (self._held[rows] + 1) * reached
         terminated = diverged if failed is None else diverged | failed
         truncated = clock >= self.length if finished is None else (clock >= self.length) | finished
-        if np.count_nonzero(truncated):
+        if self._cut_at or np.count_nonzero(truncated) or np.count_nonzero(terminated):
             if succeeded is None:
                 succeeded = held >= CONTROL_HZ if finished is None else finished
-            truncated &= ~terminated
-            success = truncated & succeeded
-        else:
+            success = truncated & succeeded & ~terminated
+            truncated = (truncated | (clock >= (self._cut_at or np.inf))) & ~terminated
+            self._running[rows] = ~(terminated | truncated)
+        else:  # the usual step of a small batch
             success = truncated.copy()
-        if self._cut_at:
-            truncated |= (clock >= self._cut_at) & ~terminated
-        self._running[rows] = ~(terminated | truncated)
         reward = self._finite(np.vecdot(terms, self._weights), rows, "reward_terms")
         observation = self._sensed(observation, rows) if observe else np.empty((len(reward), 0), np.float32)
         return Transition(observation, reward, terms, terminated, truncated, success, diverged)

@@ -34,7 +34,11 @@ class Screen:
             self._display = Display(self._mode, *self._size)
         episodes = self._episodes
         return self._display.draw(
-            episodes.shape(row), episodes.sim.qpos[row], episodes.goal(row), episodes.holding()[row]
+            episodes.shape(row),
+            episodes.sim.qpos[row],
+            episodes.goal(row),
+            episodes.holding()[row],
+            episodes.sim.scenery(row),
         )
 
     def draw_batch(self) -> list[np.ndarray | None]:

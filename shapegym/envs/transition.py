@@ -7,7 +7,7 @@ import numpy as np
 from shapegym.sim.cpu import Rows
 
 
-@dataclass(frozen=True)
+@dataclass
 class Transition:
     """The outcome of one step of n episodes. Arrays are (n,) unless stated."""
 

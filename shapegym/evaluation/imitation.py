@@ -15,6 +15,7 @@ from shapegym.evaluation.rollout import Actor, Recorder, finish_episodes, resolv
 from shapegym.motions.clips import Clip
 from shapegym.policies.skills import HOLD, UNIVERSAL, Skills
 from shapegym.sim.cpu import Rows
+from shapegym.sim.dynamics import Dynamics
 from shapegym.tasks.track import Piece, Track
 
 TRACKER = SHIPPED / "track" / "tracker.onnx"
@@ -52,7 +53,9 @@ def imitate(
     return follow([(shape or BodyShape(), Clip.of(motion))], follower)[0]
 
 
-def follow(cases: Sequence[tuple[BodyShape, Clip]], follower: Actor | Skills) -> list[Imitation]:
+def follow(
+    cases: Sequence[tuple[BodyShape, Clip]], follower: Actor | Skills, dynamics: Dynamics | None = None
+) -> list[Imitation]:
     """Each body's performance of its clip, simulated as one batch."""
     decisions: list[np.ndarray] = []
 
@@ -67,7 +70,9 @@ def follow(cases: Sequence[tuple[BodyShape, Clip]], follower: Actor | Skills) ->
     actor: Actor = encode if isinstance(follower, Skills) else follower
     options = {"skills": follower} if isinstance(follower, Skills) else {}
     numbered, pieces = [(shape, 0) for shape, _ in cases], [Piece(clip) for _, clip in cases]
-    batch = start_episodes(actor, id_of(Track), numbered, 0, dealt=pieces, ends_when_lost=False, **options)
+    batch = start_episodes(
+        actor, id_of(Track), numbered, 0, dealt=pieces, ends_when_lost=False, dynamics=dynamics, **options
+    )
     task, memory = batch.task, batch.sim.memory
     assert isinstance(task, Track)
     recorder = Recorder(batch, memory["last_frame"].max())

@@ -46,8 +46,9 @@ class Skating:
     def __call__(self, rows: Rows) -> np.ndarray:
         state, twists = self._state, self._twists[rows][..., None]
         points = state.link_rotation[rows, _FEET] @ self._corners[rows] + state.link_position[rows, _FEET, :, None]
-        touching = points[:, :, 2] <= 0.0
-        points[:, :, 2] /= 2
+        heights = self._sim.state(rows).height_of(points.mT) if self._sim.has_scenes else points[:, :, 2]
+        touching = heights <= 0.0
+        points[:, :, 2] -= heights / 2
         points -= state.com[rows, None, :, None]  # `cvel` is angular then linear, about the centre of mass
         along_x = twists[:, :, 3] + twists[:, :, 1] * points[:, :, 2] - twists[:, :, 2] * points[:, :, 1]
         along_y = twists[:, :, 4] + twists[:, :, 2] * points[:, :, 0] - twists[:, :, 0] * points[:, :, 2]
@@ -61,7 +62,7 @@ class MotionMeter:
     """
 
     def __init__(self, sim: Simulations, walking: bool) -> None:
-        count = len(sim.bodies)
+        self._sim, count = sim, len(sim.bodies)
         self._state, self._rows, self._walking = sim.state(), np.arange(count), walking
         self._steps = np.zeros(count, dtype=int)
         self._positions = np.zeros((3, count, len(LINKS), 3))  # the last three steps, as a ring
@@ -84,7 +85,7 @@ class MotionMeter:
         if self._walking and (walks := is_walking(earlier[2], now)).any():
             walkers = ids[walks]
             self._add("walking_jerk", walkers, jerks[walks, None])
-            self._add("posture", walkers, now[walks, PELVIS, 2:] / self._state.body.pelvis_height[walkers, None])
+            self._add("posture", walkers, self._sim.state(walkers).relative_height[:, None])
             self._add("skating", walkers, self._skating(walkers))
         self._positions[step % 3, rows] = now
 

@@ -14,6 +14,7 @@ from shapegym.envs.episodes import Episodes
 from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import resolve_id, task_of
 from shapegym.sim.cpu import ALL, Rows
+from shapegym.sim.scene import Scenery
 
 Actor = Callable[[np.ndarray], Any]
 PolicyLike = Actor | str | os.PathLike[str]
@@ -30,18 +31,26 @@ class Outcomes:
 
 
 class Recorder:
-    """Keeps `qpos`, and whether the goal condition held, for `steps` steps. Call it with the rows that stepped."""
+    """Keeps `qpos`, scenery and whether the goal condition held for `steps` steps. Call it with the rows that moved."""
 
     def __init__(self, batch: Episodes, steps: int) -> None:
         self._batch = batch
         self.qpos = np.empty((batch.count, steps + 1, batch.sim.qpos.shape[1]))
         self.reached = np.zeros(self.qpos.shape[:2], dtype=bool)
         self.qpos[:, 0] = batch.sim.qpos
+        self.scenery: list[list[Scenery]] = [[] for _ in range(batch.count)]
+        self._add_scenery(np.arange(batch.count))
+
+    def _add_scenery(self, rows: np.ndarray) -> None:
+        for row in rows.tolist():
+            if scenery := self._batch.sim.scenery(row):
+                self.scenery[row].append(scenery)
 
     def __call__(self, rows: Rows) -> None:
         batch = self._batch
         where = np.arange(batch.count)[rows], batch.clock[rows]
         self.qpos[where], self.reached[where] = batch.sim.qpos[rows], batch.holding(rows)
+        self._add_scenery(where[0])
 
 
 def resolve_policy(policy: PolicyLike, env_id: str | None) -> tuple[Actor, str]:

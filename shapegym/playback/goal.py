@@ -69,7 +69,7 @@ class GoalControls:
 
     def _show(self, goal: np.ndarray) -> None:
         self._shown = goal
-        self._ball.visible = self._boxes[2].visible = aloft = bool(goal[2] > 0)
+        self._ball.visible = self._boxes[2].visible = aloft = self._live.goal_is_aloft
         self._disc.visible, self._handle.active_axes = not aloft, (True, True, aloft)
         if not self.dragging:
             self._handle.position = goal
@@ -92,7 +92,7 @@ class GoalControls:
         if (goal := self._live.goal) is None:
             return False
         self._placed()
-        axes = 3 if goal[2] > 0 else 2
+        axes = 3 if self._live.goal_is_aloft else 2
         limits = zip(_LIMITS.items(), position[:axes], strict=False)
         self._refusal = " ".join(
             f"{name} must be a number from {low:g} to {high:g}."
@@ -100,8 +100,7 @@ class GoalControls:
             if not low <= value <= high
         )
         if not self._refusal:
-            goal = np.array([*position[:axes], *goal[axes:]], dtype=float)
-            self._live.place_goal(goal)
+            goal = self._live.place_goal(np.array([*position[:axes], *goal[axes:]], dtype=float))
         self._show(goal)
         return not self._refusal
 

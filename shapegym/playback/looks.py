@@ -4,18 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
-import mujoco
 import numpy as np
 import trimesh
 
 from avatar.gltf.character import Character
 from avatar.runtime.skin import Skin
-from avatar.skeleton import forward_kinematics, quaternion_to_matrix
+from avatar.skeleton import forward_kinematics
 from shapegym.body.model import build_body
 from shapegym.body.motion import body_pose
 from shapegym.body.physique import FROM_AVATAR
 from shapegym.body.shape import BodyShape
 from shapegym.body.skin import body_skin, character_skin
+from shapegym.render.scenery import geom_mesh
 from shapegym.sim.state import State
 
 
@@ -43,19 +43,9 @@ def skinned(shape: BodyShape, character: Character | None = None) -> Look:
 def solids(shape: BodyShape) -> Look:
     """What the physics collides, with a bone for each link."""
     model = build_body(shape).model
-    pieces = [_solid(model.geom(index)) for index in range(1, model.ngeom)]
+    pieces = [geom_mesh(model, model.geom(index)) for index in range(1, model.ngeom)]
     links = np.repeat(model.geom_bodyid[1:] - 1, [len(piece.vertices) for piece in pieces])[:, None]
     mesh = cast(trimesh.Trimesh, trimesh.util.concatenate(pieces))
     origins = np.zeros((model.nbody - 1, 3))
     skin = Skin(mesh.vertices, mesh.vertex_normals, mesh.faces, origins, links, np.ones(links.shape))
     return Look(shape, skin, lambda state: (state.link_position[0], state.link_rotation[0]))
-
-
-def _solid(geom: "mujoco._structs._MjModelGeomViews") -> trimesh.Trimesh:
-    if geom.type == mujoco.mjtGeom.mjGEOM_BOX:
-        mesh = trimesh.creation.box(2 * geom.size)
-        mesh.unmerge_vertices()  # for sharp edges
-    else:  # a sphere is a capsule of no length
-        mesh = trimesh.creation.capsule(2 * geom.size[1] + 1e-6, geom.size[0], count=(16, 16))
-    mesh.vertices = mesh.vertices @ quaternion_to_matrix(geom.quat).T + geom.pos
-    return mesh

@@ -22,6 +22,9 @@ from shapegym.evaluation.rollout import PolicyLike, Recorder, finish_episodes, r
 from shapegym.motions.clips import Clip
 from shapegym.policies.skills import Skills
 from shapegym.render.scene import Figure
+from shapegym.render.scenery import terrain_size
+from shapegym.sim.dynamics import Dynamics
+from shapegym.sim.scene import Scenery, is_aloft
 
 if TYPE_CHECKING:
     from avatar.gltf.character import Character
@@ -39,6 +42,7 @@ class Take:
     outcome: str = ""
     skin: "Skin | None" = None  # drawn in place of the mannequin
     character: "Character | None" = None  # the rig that `skin` came from
+    scenery: Sequence[Scenery] = ()  # (T,) for a task with a scene
 
     def dressed(self, character: "Character | None" = None, among: int = 1) -> "Take":
         """The same take in a rigged character's skin, or in the body's own, which is coarser `among` many bodies."""
@@ -67,7 +71,10 @@ class Take:
         """The body at `frame`, or as it ended."""
         frame = min(frame, len(self.qpos) - 1)
         reached = self.reached is not None and bool(self.reached[frame])
-        return Figure(self.shape, self.qpos[frame], self.goal, reached, colour, self.skin)
+        return Figure(self.shape, self.qpos[frame], self.goal, reached, colour, self.skin, self._scenery(frame))
+
+    def _scenery(self, frame: int) -> Scenery | None:
+        return self.scenery[frame] if self.scenery else None
 
     def moved(self, turn: float, x: float = 0.0, y: float = 0.0) -> "Take":
         """The same take, turned by `turn` radians about the vertical through the origin and then shifted."""
@@ -77,11 +84,19 @@ class Take:
         qpos[:, :3] = qpos[:, :3] @ rotation + shift
         for before, after in zip(self.qpos, qpos, strict=True):
             mujoco.mju_mulQuat(after[3:7], [np.cos(turn / 2), 0, 0, np.sin(turn / 2)], before[3:7])
-        return replace(self, qpos=qpos, goal=None if self.goal is None else self.goal @ rotation + shift)
+        goal = None if self.goal is None else self.goal @ rotation + shift
+        return replace(self, qpos=qpos, goal=goal, scenery=[each.moved(rotation.T, shift) for each in self.scenery])
 
     def along_x(self) -> "Take":
-        """Turned so that a goal on the ground lies along +X."""
-        return self if self.goal is None or self.goal[2] > 0 else self.moved(-np.arctan2(self.goal[1], self.goal[0]))
+        """Turned so that a goal on the ground lies along +X. Terrain stays as it was built."""
+        if self.goal is None or is_aloft(self.goal, self._scenery(0)) or self.terrain_size.any():
+            return self
+        return self.moved(-np.arctan2(self.goal[1], self.goal[0]))
+
+    @property
+    def terrain_size(self) -> np.ndarray:
+        """(2,) metres along X and Y."""
+        return terrain_size(self.scenery[0].scene) if self.scenery else np.zeros(2)
 
 
 def record(
@@ -102,7 +117,14 @@ def record(
     ends, qpos, reached = finish_episodes(actor, batch, recorder), recorder.qpos, recorder.reached
     outcomes = np.select([ends.success, ends.fell, ends.diverged], ["succeeded", "fell", "diverged"], "failed")
     return [
-        Take(shape, qpos[row, :frames], batch.goal(row), reached[row, :frames], str(outcomes[row]))
+        Take(
+            shape,
+            qpos[row, :frames],
+            batch.goal(row),
+            reached[row, :frames],
+            str(outcomes[row]),
+            scenery=recorder.scenery[row],
+        )
         for row, (shape, frames) in enumerate(zip(shapes, batch.clock + 1, strict=True))
     ]
 
@@ -115,10 +137,12 @@ def posed(motion: Motion, shapes: Sequence[BodyShape]) -> list[Take]:
     return [Take(shape, retargeter(shape)) for shape in shapes]
 
 
-def simulated(clip: Clip, shapes: Sequence[BodyShape], follower: Policy | Skills) -> list[Take]:
+def simulated(
+    clip: Clip, shapes: Sequence[BodyShape], follower: Policy | Skills, dynamics: Dynamics | None = None
+) -> list[Take]:
     """`clip` followed under physics on each shape, by a tracker or through an embedding."""
     takes = []
-    for shape, result in zip(shapes, follow([(shape, clip) for shape in shapes], follower), strict=True):
+    for shape, result in zip(shapes, follow([(shape, clip) for shape in shapes], follower, dynamics), strict=True):
         outcome = "followed" if result.lost_at is None else f"lost at {result.lost_at:.2f} s"
         takes.append(Take(shape, result.qpos, outcome=outcome))
     return takes
@@ -130,9 +154,10 @@ def side_by_side(takes: Sequence[Take]) -> list[Take]:
         return list(takes)
     abreast = len(takes) if len(takes) <= _MOST_ABREAST else ceil(sqrt(1.4 * len(takes)))
     spacing = 1.1 + 0.55 * max(build_body(take.shape).sizes.pelvis_height for take in takes)
+    depth, width = np.maximum((1.6 * spacing, spacing), np.max([take.terrain_size for take in takes], axis=0))
     places = (divmod(index, abreast) for index in range(len(takes)))
     return [
-        take.along_x().moved(0.0, -1.6 * spacing * rank, spacing * (file + rank % 2 / 2))
+        take.along_x().moved(0.0, -depth * rank, width * (file + rank % 2 / 2))
         for take, (rank, file) in zip(takes, places, strict=True)
     ]
 

@@ -18,6 +18,8 @@ from shapegym.envs.registry import resolve_id, task_of
 from shapegym.playback.goal import GoalControls
 from shapegym.playback.live import Live
 from shapegym.playback.looks import Look, skinned, solids
+from shapegym.playback.web_scenery import SceneryNodes
+from shapegym.sim.dynamics import Dynamics
 from shapegym.tasks.track import Track
 
 _PUSHES = {"Ahead": 0.0, "Back": pi, "Left": pi / 2, "Right": -pi / 2}
@@ -56,6 +58,7 @@ class Playground:
             )
             self._solids = gui.add_checkbox("Solids", False, hint="Show what the physics collides, not the skin")
             stage.on(gui.add_button_group("Choose", ("A person", "Reset")).on_click, self._choose_body)
+        self._scenery = SceneryNodes(stage)
         self._goal = GoalControls(stage, live, lambda: setattr(self._going, "value", False))
         with gui.add_folder("Push"):
             speed = gui.add_slider("Speed (m/s)", 0.25, 6.0, 0.25, 2.5, hint="What the push gives the whole body")
@@ -76,6 +79,7 @@ class Playground:
         if self._running.value and self._going.value and live.held >= _DONE:
             live.restart() if live.goal is None else live.new_goal()
         self._figure.pose(*self._look.bones(live.state))
+        self._scenery.show(live.episodes.sim.scenery(0))
         reached = live.held > 0 and not live.recovering
         whereabouts = self._goal.update(reached)
         if not self._goal.dragging:
@@ -119,10 +123,11 @@ def serve(
     *,
     task: str | None = None,
     seed: int = 0,
+    dynamics: Dynamics | None = None,
     host: str = LOOPBACK,
     port: int = PORT,
 ) -> None:
     """Run the viewer until Ctrl-C."""
-    live = Live(policy, shape, task, seed)
+    live = Live(policy, shape, task, seed, dynamics)
     stage = Stage("shapegym", "+z", host, port)
     stage.run(Playground(stage, live, policy, character).advance)

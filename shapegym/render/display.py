@@ -10,6 +10,7 @@ import numpy as np
 from shapegym.body.shape import BodyShape
 from shapegym.render.opengl import Window, offscreen_context
 from shapegym.render.scene import Figure, Stage, View
+from shapegym.sim.scene import Scenery
 
 LARGEST_SIDE = 8192
 
@@ -30,10 +31,11 @@ class Display:
         self._release = weakref.finalize(self, _release, self._gl, self._contexts)
 
     def _staged(self, figures: Sequence[Figure]) -> Stage:
-        """A stage that holds the figures' skins."""
+        """A stage that holds the figures' skins and scenes."""
         skins = tuple(figure.skin for figure in figures if figure.skin is not None)
-        if self._stage is None or self._stage.skins != skins:
-            self._stage = Stage(self._viewport.width, self._viewport.height, len(figures), skins)
+        scenes = tuple(dict.fromkeys(figure.scenery.scene for figure in figures if figure.scenery))
+        if self._stage is None or self._stage.skins != skins or self._stage.scenes != scenes:
+            self._stage = Stage(self._viewport.width, self._viewport.height, len(figures), skins, scenes)
             # A context is current only while it is used: two from different back ends cannot both be.
             with self._gl.as_current():
                 while self._contexts:
@@ -49,10 +51,15 @@ class Display:
         return self._release.alive
 
     def draw(
-        self, shape: BodyShape, qpos: np.ndarray, goal: np.ndarray | None = None, reached: bool = False
+        self,
+        shape: BodyShape,
+        qpos: np.ndarray,
+        goal: np.ndarray | None = None,
+        reached: bool = False,
+        scenery: Scenery | None = None,
     ) -> np.ndarray | None:
         """One body: (height, width, 3) bytes, or None in a window."""
-        return self.draw_figures([Figure(shape, qpos, goal, reached)])
+        return self.draw_figures([Figure(shape, qpos, goal, reached, scenery=scenery)])
 
     def draw_figures(self, figures: Sequence[Figure]) -> np.ndarray | None:
         """Several bodies on one floor."""
@@ -63,6 +70,7 @@ class Display:
         viewport = self._window.viewport if self._window else self._viewport
         stage, context = self._staged(figures), self._contexts[0]
         stage.set(figures, self.view, max(viewport.width, 1) / max(viewport.height, 1))
+        context.shadowClip = stage.shadow_reach
         with self._gl.as_current():
             mujoco.mjr_render(viewport, stage.scene, context)
             if not self._window:

@@ -1,4 +1,4 @@
-"""The stage that bodies are drawn on: floor, sky and sun, then figures and their goals, and where the camera goes."""
+"""The stage that bodies are drawn on: floor, sky and sun, figures, scenery and goals, and where the camera goes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +12,10 @@ from avatar.skeleton import quaternion_to_matrix
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
 from shapegym.render.mannequin import mannequin
+from shapegym.render.scenery import surfaces
 from shapegym.render.shadows import GLOW, ONTO_FLOOR, SHADE, SUN, cast
 from shapegym.render.skins import Skins
+from shapegym.sim.scene import Scene, Scenery, ground_under, is_aloft
 
 if TYPE_CHECKING:
     from avatar.runtime.skin import Skin
@@ -24,6 +26,7 @@ _SUITS = ((0.16, 0.5, 0.85), (0.93, 0.45, 0.16), (0.85, 0.25, 0.35), (0.1, 0.62,
 _JOINTS, _SHELL = (0.17, 0.19, 0.24), (0.93, 0.91, 0.87)
 _GOAL, _REACHED = (0.85, 0.5, 0.02), (0.08, 0.62, 0.2)
 _AIR_RADIUS, _GROUND_RADIUS = 0.15, 0.5
+_SHADOW_PIXELS, _SHADOW_REACH = 2048, 3.0  # the latter is metres beyond the figures
 _UNTURNED = np.eye(3).ravel()
 _GEOM = mujoco.mjtGeom
 
@@ -63,6 +66,7 @@ class Figure:
     reached: bool = False
     colour: int = 0
     skin: "Skin | None" = None  # from `body_skin` or `character_skin`, in place of the mannequin
+    scenery: Scenery | None = None
 
 
 @dataclass
@@ -83,17 +87,29 @@ class View:
 
 
 class Stage:
-    """Fills `scene`. A mannequin is primitives, so a new one costs no upload; the figures' `skins` are fixed.
+    """Fills `scene`. A mannequin is primitives, so a new one costs no upload; `skins` and `scenes` are fixed.
 
     Round things have fewer facets the more `figures` share the picture: without a GPU, triangles cost the most.
+    Flattened shadows suit only a floor, so with `scenes` they come from MuJoCo's shadow map.
     """
 
-    def __init__(self, width: int, height: int, figures: int = 1, skins: Sequence["Skin"] = ()) -> None:
+    def __init__(
+        self, width: int, height: int, figures: int = 1, skins: Sequence["Skin"] = (), scenes: Sequence[Scene] = ()
+    ) -> None:
         stacks = 2 * int(np.clip(round(height**0.5 / 5.3 / figures**0.25), 2, 6))
         spec = mujoco.MjSpec.from_string(_STAGE.format(width=width, height=height, slices=2 * stacks, stacks=stacks))
+        self.shadow_reach = _SHADOW_REACH  # half the side of the shadow map, in metres
         self.skins, self._skins = tuple(skins), Skins(spec, skins)
+        self.scenes = tuple(scenes)
+        for slot, scene in enumerate(scenes):
+            spec.visual.quality.shadowsize, spec.lights[0].castshadow = _SHADOW_PIXELS, True
+            spec.geoms[0].pos[2] = min(spec.geoms[0].pos[2], scene.model.geom("floor").pos[2] - 0.002)
+            for index, surface in enumerate(surfaces(scene)):
+                mesh = spec.add_mesh(name=f"{slot}/{index}", inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
+                mesh.uservert, mesh.userface = surface.vertices.ravel(), surface.faces.ravel()
         self.model = spec.compile()
-        self.scene = mujoco.MjvScene(self.model, 130 * MOST_FIGURES)
+        room = 130 + max((len(surfaces(scene)) for scene in scenes), default=0)
+        self.scene = mujoco.MjvScene(self.model, room * MOST_FIGURES)
         self.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         self._data, self._options, self._camera = mujoco.MjData(self.model), mujoco.MjvOption(), mujoco.MjvCamera()
         self._poser = mujoco.MjData(build_body(BodyShape()).model)
@@ -110,18 +126,35 @@ class Stage:
         mujoco.mjv_updateScene(
             self.model, self._data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self.scene
         )
-        slots = count()
+        slots, flat_shadows = count(), not self.scenes
+        if self.scenes:
+            self._cast_shadows(np.array([centre for centre, _, _ in posed]))
         for figure, (centre, positions, rotations) in zip(figures, posed, strict=True):
             parts, paints = mannequin(figure.shape), (_SUITS[figure.colour % len(_SUITS)], _JOINTS, _SHELL)
             if figure.skin is not None:
-                self._skins.show(self.scene, next(slots), figure.shape, figure.qpos, paints[0])
+                self._skins.show(self.scene, next(slots), figure.shape, figure.qpos, paints[0], flat_shadows)
             else:
                 spots, flat = cast(positions), ONTO_FLOOR @ rotations
                 for i, (kind, paint, size) in enumerate(zip(parts.kinds, parts.paints, parts.sizes, strict=True)):
                     self._add(kind, (*paints[paint], 1.0), size, positions[i], rotations[i].ravel())
-                    self._add(kind, SHADE, size, spots[i], flat[i].ravel(), glow=GLOW, gloss=0.0)
+                    if flat_shadows:
+                        self._add(kind, SHADE, size, spots[i], flat[i].ravel(), glow=GLOW, gloss=0.0)
+            if figure.scenery:
+                self._add_scenery(figure.scenery)
             if figure.goal is not None:
-                self._add_goal(figure.goal, centre, _REACHED if figure.reached else _GOAL)
+                self._add_goal(figure.goal, centre, _REACHED if figure.reached else _GOAL, figure.scenery)
+
+    def _cast_shadows(self, centres: np.ndarray) -> None:
+        """Centre the sun's shadow map on the figures."""
+        reach = _SHADOW_REACH + np.ptp(centres, axis=0).max()
+        self.scene.lights[self.scene.nlight - 1].pos = self._camera.lookat - 2 * reach * SUN
+        self.shadow_reach = reach
+
+    def _add_scenery(self, scenery: Scenery) -> None:
+        slot = self.scenes.index(scenery.scene)
+        for index, surface in enumerate(surfaces(scenery.scene)):
+            pose = scenery.positions[surface.body], scenery.rotations[surface.body]
+            self._add_mesh(f"{slot}/{index}", surface.rgba, *pose, gloss=0.05)
 
     def _pose(self, figure: Figure) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         model, data, parts = build_body(figure.shape).model, self._poser, mannequin(figure.shape)
@@ -135,42 +168,54 @@ class Stage:
 
     def _aim(self, figures: Sequence[Figure], centres: np.ndarray, view: View, aspect: float) -> None:
         heights = np.array([mannequin(figure.shape).height for figure in figures])
+        grounds = np.array([ground_under(*each) for each in zip(centres, (f.scenery for f in figures), strict=True)])
         azimuth, elevation = np.radians([view.azimuth, view.elevation])
         ahead = np.array([np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)])
         right = np.array([np.sin(azimuth), -np.cos(azimuth), 0.0])
-        target = np.array([*(centres.min(axis=0) + centres.max(axis=0)) / 2, 0.53 * heights.max()])
+        target = np.array([*(centres.min(axis=0) + centres.max(axis=0)) / 2, (grounds + 0.53 * heights).max()])
         # Back off until the picture holds each figure, with room to raise an arm, and each goal in the air.
-        columns = [np.column_stack([centres, share * heights]) - target for share in (-0.12, 1.2)]
-        goals = [figure.goal - target for figure in figures if figure.goal is not None and figure.goal[2] > 0]
+        columns = [np.column_stack([centres, grounds + share * heights]) - target for share in (-0.12, 1.2)]
+        goals = [each.goal - target for each in figures if each.goal is not None and is_aloft(each.goal, each.scenery)]
         points, slope = np.vstack([*columns, *goals]), np.tan(np.radians(_FIELD_OF_VIEW) / 2)
         margins = np.array([*[(0.3 + 0.25 * height, 0.0) for height in heights] * 2, *[(0.2, 0.2)] * len(goals)])
         extents = (np.abs(points @ np.array([right, np.cross(right, ahead)]).T) + margins) / (aspect, 1.0)
         distance = (extents.max(axis=1) / slope - points @ ahead).max()
+        if self.scenes and len(figures) == 1:
+            distance *= 1.4  # for what is around it
         camera = self._camera
         camera.lookat, camera.distance = view.fixed or (target, distance / view.zoom)
         camera.azimuth, camera.elevation = view.azimuth, view.elevation
 
-    def _add_goal(self, goal: np.ndarray, centre: np.ndarray, colour: tuple[float, ...]) -> None:
-        x, y, height = goal
-        if height > 0:
+    def _add_goal(
+        self, goal: np.ndarray, centre: np.ndarray, colour: tuple[float, ...], scenery: Scenery | None
+    ) -> None:
+        foot = np.append(goal[:2], ground_under(goal, scenery))
+        if is_aloft(goal, scenery):
             self._add_mesh("ball", (*colour, 0.4), goal, glow=0.5)
             self._add(_GEOM.mjGEOM_SPHERE, (*colour, 1.0), (0.035, 0, 0), goal, glow=0.5)
-            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.6), (0.004, height / 2, 0), (x, y, height / 2), glow=0.5)
-            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.8), (0.06, 0.003, 0), (x, y, 0))
+            pole = (0.004, (goal[2] - foot[2]) / 2, 0)
+            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.6), pole, (goal + foot) / 2, glow=0.5)
+            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 0.8), (0.06, 0.003, 0), foot)
             return
-        self._add_mesh("disc", (*colour, 0.55), goal, glow=0.3)
-        self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.08, 0.006, 0), goal, glow=0.3)
+        self._add_mesh("disc", (*colour, 0.55), foot, glow=0.3)
+        self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.08, 0.006, 0), foot, glow=0.3)
         # A trail of dots shows the way to a goal that is out of the picture.
-        distance = float(np.hypot(*(centre - (x, y))))
+        distance = float(np.hypot(*(centre - goal[:2])))
         for along in np.arange(_GROUND_RADIUS + 0.25, distance - 0.2, 0.4)[-20:]:
-            spot = (x, y) + (centre - (x, y)) * along / distance
-            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.04, 0.003, 0), (*spot, 0), glow=0.3)
+            spot = goal[:2] + (centre - goal[:2]) * along / distance
+            place = (*spot, ground_under(spot, scenery))
+            self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.04, 0.003, 0), place, glow=0.3)
 
-    def _add_mesh(self, name: str, rgba: Any, position: np.ndarray, glow: float) -> None:
+    def _add_mesh(
+        self, name: str, rgba: Any, position: np.ndarray, rotation: np.ndarray = _UNTURNED, **finish: float
+    ) -> None:
         """Goals are large, so they are meshes, which stay round however few facets the primitives have."""
-        mesh = self.model.mesh(name).id
-        turned_back = quaternion_to_matrix(self.model.mesh_quat[mesh])  # MuJoCo stores it along its principal axes
-        self._add(_GEOM.mjGEOM_MESH, rgba, np.ones(3), position, turned_back.ravel(), glow)
+        mesh, rotation = self.model.mesh(name).id, rotation.reshape(3, 3)
+        # MuJoCo stores a mesh about its centre and along its principal axes.
+        centre, axes = self.model.mesh_pos[mesh], quaternion_to_matrix(self.model.mesh_quat[mesh])
+        self._add(
+            _GEOM.mjGEOM_MESH, rgba, np.ones(3), position + rotation @ centre, (rotation @ axes).ravel(), **finish
+        )
         self.scene.geoms[self.scene.ngeom - 1].dataid = 2 * mesh  # odd numbers are convex hulls
 
     def _add(

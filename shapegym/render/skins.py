@@ -43,12 +43,20 @@ class Skins:
             self._skins.append(skin)
 
     def show(
-        self, scene: mujoco.MjvScene, slot: int, shape: BodyShape, qpos: np.ndarray, colour: Sequence[float]
+        self,
+        scene: mujoco.MjvScene,
+        slot: int,
+        shape: BodyShape,
+        qpos: np.ndarray,
+        colour: Sequence[float],
+        flat_shadow: bool,
     ) -> None:
         """Pose a skin in a scene that was just updated. `colour` is for one that has none of its own."""
         surface = self._skins[slot].posed(*body_pose(shape, qpos))
         vertices, normals = surface.vertices[:, FROM_AVATAR], surface.vertex_normals[:, FROM_AVATAR]
-        for index, (places, facing) in enumerate(((vertices, normals), (cast(vertices), (0, 0, 1))), 2 * slot):
+        for index, (places, facing) in enumerate(
+            ((vertices, normals), (cast(vertices) * flat_shadow, (0, 0, 1))), 2 * slot
+        ):
             rows = slice(scene.skinvertadr[index], scene.skinvertadr[index] + scene.skinvertnum[index])
             scene.skinvert.reshape(-1, 3)[rows], scene.skinnormal.reshape(-1, 3)[rows] = places, facing
         geom = scene.geoms[2 * slot]  # skins come first

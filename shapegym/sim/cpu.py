@@ -15,8 +15,8 @@ from shapegym.body.anatomy import CONTROL_HZ, JOINTS
 from shapegym.body.model import Body, Sizes
 from shapegym.sim.dynamics import NOMINAL, Factors, scaled
 from shapegym.sim.layout import Layout, contact_span, sensor_span
-from shapegym.sim.scene import Scene
-from shapegym.sim.state import Prop, Push, State, frozen
+from shapegym.sim.scene import Scene, Scenery
+from shapegym.sim.state import Prop, Push, State, frozen, lasting_members
 
 Rows = np.ndarray | slice
 ALL = slice(None)
@@ -41,7 +41,7 @@ def _keep_warnings_out_of_files() -> None:
 class Simulations:
     """The physics of a batch. Methods take `rows`: an array of simulation indices, or `ALL`.
 
-    `qpos`, `qvel` and `external_force` may be written to. Ask for them anew after each step, which MJX relies on.
+    `qpos` and `qvel` may be written to. Ask for them anew after each step, which MJX relies on.
     """
 
     device = "cpu"  # as torch names it
@@ -64,7 +64,8 @@ class Simulations:
         self.steps = np.zeros(count, dtype=int)  # which whoever runs the episodes counts
         self.factors = [NOMINAL] * count
         self.all_sizes = Sizes(*frozen(self.sizes.T))
-        self.has_scenes = isinstance(bodies[0], Scene)
+        self._scenes = [body for body in bodies if isinstance(body, Scene)]  # as given, before any `factors`
+        self.has_scenes = bool(self._scenes)
         self._pushed = False
         self._bind(bodies[0].model)
         self.keep({})
@@ -104,12 +105,12 @@ class Simulations:
     def keep(self, memory: dict[str, np.ndarray]) -> None:
         """Make these (N, ...) arrays the `memory`, to be written in place, which `state` shows."""
         self.memory = memory
-        self._whole = self._fields(ALL)
+        self._whole = lasting_members(State(**self._fields(ALL)))
 
     def _fields(self, rows: Rows) -> dict[str, Any]:
         """Those of a `State`: read-only views of all the rows, or copies of some."""
         props = {name: Prop(*(frozen(each[rows]) for each in prop)) for name, prop in self._props.items()}
-        scenes = self.bodies if self.has_scenes else ()
+        scenes = self._scenes
         return {name: frozen(array[rows]) for name, array in self._arrays.items()} | {
             "body": Sizes(*frozen(self.sizes[rows].T)),
             "memory": MappingProxyType({name: frozen(values[rows]) for name, values in self.memory.items()}),
@@ -124,11 +125,6 @@ class Simulations:
     @property
     def qvel(self) -> np.ndarray:
         return self._lend(self._qvel)
-
-    @property
-    def external_force(self) -> np.ndarray:
-        """(N, 15, 3) on each link."""
-        return self._lend(self._force)
 
     def _lend(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -169,9 +165,11 @@ class Simulations:
         """(N, 15, 6) each link's angular then linear velocity about the centre of mass, from the next step on."""
         return self.batch.bind("cvel")[:, self.layout.links]
 
-    def frames(self, row: int) -> tuple[np.ndarray, np.ndarray]:
-        """Copies of the world position (B, 3) and rotation (B, 3, 3) of every body in one simulation's scene."""
-        return self._positions[row].copy(), self._rotations[row].copy()
+    def scenery(self, row: int) -> Scenery | None:
+        """Where one simulation's props are now, if it has a scene."""
+        if not self.has_scenes:
+            return None
+        return Scenery(self._scenes[row], self._positions[row].copy(), self._rotations[row].copy())
 
     def fetch(self, rows: Rows = ALL) -> None:
         """Bring the arrays of an earlier `state()` up to date, which on the CPU they always are."""
@@ -202,6 +200,8 @@ class Simulations:
         for row, body, each in zip(rows, bodies, factors or [NOMINAL] * len(rows), strict=True):
             model = scaled(body.model, each, self.layout)
             self.factors[row] = each
+            if isinstance(body, Scene):
+                self._scenes[row] = body
             self._give(row, body if model is body.model else replace(body, model=model))
         if rows:
             self.batch.set_models([body.model for body in self.bodies])

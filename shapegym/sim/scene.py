@@ -1,6 +1,7 @@
 """A body among a task's props and terrain, as one compiled model."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ import numpy as np
 from shapegym.body.anatomy import JOINTS, LINKS
 from shapegym.body.geometry import stature
 from shapegym.body.mjcf import body_mjcf
-from shapegym.body.model import Body, Sizes, build_body
+from shapegym.body.model import CONDITIONING_SIZE, Body, Sizes, build_body
 from shapegym.body.shape import BodyShape
 
 _OBJECT, _SENSOR = mujoco.mjtObj, mujoco.mjtSensor
@@ -42,7 +43,7 @@ class Scene(Body):
 
     @cached_property
     def _terrain(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
-        model = self.model.__copy__()
+        model = copy(self.model)
         model.geom_group = (model.geom_bodyid == 0) & ((model.geom_contype | model.geom_conaffinity) != 0)
         model.geom_rgba, model.geom_matid = 1.0, -1  # rays pass through what is invisible
         data = mujoco.MjData(model)
@@ -59,6 +60,31 @@ class Scene(Body):
             *self._terrain, origin, rays.ravel(), _GROUND_GROUP, True, -1, hit, lengths, None, count, 1e9
         )
         return _SKY - lengths
+
+
+@dataclass(frozen=True)
+class Scenery:
+    """A scene at one instant, for drawing. Body 0 carries the terrain, and may be turned about the vertical."""
+
+    scene: Scene
+    positions: np.ndarray  # (B, 3) of every body of the scene's model, in the world
+    rotations: np.ndarray  # (B, 3, 3)
+
+    def moved(self, rotation: np.ndarray, shift: np.ndarray) -> "Scenery":
+        return Scenery(self.scene, self.positions @ rotation.T + shift, rotation @ self.rotations)
+
+
+def ground_under(point: np.ndarray, scenery: Scenery | None) -> float:
+    """The height of the ground at `point` (2,) or (3,)."""
+    if scenery is None:
+        return 0.0
+    local = (point[:2] - scenery.positions[0, :2]) @ scenery.rotations[0, :2, :2]
+    return float(scenery.scene.ground_height(local[None])[0])
+
+
+def is_aloft(goal: np.ndarray, scenery: Scenery | None) -> bool:
+    """Whether a goal (3,) is a point in the air, rather than a spot on the ground."""
+    return bool(goal[2] > ground_under(goal, scenery) + 1e-3)
 
 
 def scene_spec(shape: BodyShape, integrator: str, furnish: Furnish) -> mujoco.MjSpec:
@@ -96,6 +122,13 @@ def _add_sensors(spec: mujoco.MjSpec, prop: str) -> None:
     for name, other in {f"{prop}_on_floor": "world", **{f"{link}_on_{prop}": link for link in LINKS}}.items():
         against = {"reftype": _OBJECT.mjOBJ_BODY, "refname": other}
         spec.add_sensor(name=name, type=_SENSOR.mjSENS_CONTACT, intprm=_COUNT_CONTACTS, **subject, **against)
+
+
+def scene_mjcf(shape: BodyShape, integrator: str, furnish: Furnish) -> str:
+    """What `write_mjcf` writes for a body, with the scene around it. MuJoCo writes six significant digits."""
+    spec, vector = scene_spec(shape, integrator, furnish), build_body(shape, integrator).sizes[:CONDITIONING_SIZE]
+    spec.add_numeric(name="shape", data=vector, size=len(vector))
+    return spec.to_xml()
 
 
 class Scenes:

@@ -43,6 +43,18 @@ class _derived:
         return array
 
 
+def once_a_step(compute: Callable[["State"], Any]) -> Callable[["State"], Any]:
+    """Have a function of a state, which several of a task's members need, run only once for each state."""
+    key = f"{compute.__module__}.{compute.__qualname__}"
+
+    def cached(state: "State") -> Any:
+        if key not in state.__dict__:
+            state.__dict__[key] = compute(state)
+        return state.__dict__[key]
+
+    return cached
+
+
 class Push(NamedTuple):
     """An outside force through one control step, given as what it would do to the whole body if nothing else acted.
 
@@ -99,7 +111,7 @@ class State:
     props: Mapping[str, Prop] = field(default_factory=dict)
     scenes: Sequence[Scene] = ()  # (N,), or none on a bare floor
 
-    @property
+    @_derived
     def xp(self) -> Any:
         """The array library: numpy on the CPU."""
         return np if type(self.qpos) is np.ndarray else self.qpos.__array_namespace__()
@@ -122,22 +134,22 @@ class State:
         """(N, 15) of each link's origin, above the ground beneath it."""
         return self.height_of(self.link_position)
 
-    @property
+    @_derived
     def height(self) -> Array:
         """(N,) of the pelvis, above the ground beneath it."""
         return self.link_heights[:, PELVIS] if self.scenes else self.qpos[:, 2]
 
-    @property
+    @_derived
     def pelvis_position(self) -> Array:
         """(N, 3)"""
         return self.qpos[:, :3]
 
-    @property
+    @_derived
     def angles(self) -> Array:
         """(N, 28) hinge angles."""
         return self.qpos[:, 7:]
 
-    @property
+    @_derived
     def speeds(self) -> Array:
         """(N, 28) hinge speeds."""
         return self.qvel[:, 6:]
@@ -147,7 +159,7 @@ class State:
         """(N,) the pelvis's height above the ground, over its standing height."""
         return self.height / self.body.pelvis_height
 
-    @property
+    @_derived
     def uprightness(self) -> Array:
         """(N,) cosine of the torso's lean."""
         return self.link_rotation[:, TORSO, 2, 2]
@@ -179,3 +191,16 @@ class State:
     def norm(self, vectors: Array) -> Array:
         """Length along the last axis."""
         return self.xp.sqrt(self.xp.vecdot(vectors, vectors))
+
+
+def lasting_members(state: State) -> dict[str, Any]:
+    """The fields of `state`, and those of its properties that are only views of them, and so never go stale."""
+    views = (
+        "xp",
+        "pelvis_position",
+        "angles",
+        "speeds",
+        "uprightness",
+        *(() if state.scenes else ("height", "link_heights")),
+    )
+    return vars(state) | {name: getattr(state, name) for name in views}

@@ -23,6 +23,7 @@ class CheckedTask:
 
     def __init__(self, task: Task) -> None:
         self._task = task
+        self._term_names = frozenset(task.reward_weights)
         self._passed: set[tuple[str, int]] = set()
         if self.has("advance") and not task.memory:
             self._refuse("advance", "has nothing to change: declare the task's `memory`")
@@ -88,7 +89,7 @@ class CheckedTask:
             for name, term in terms.items():
                 self._require(f"reward_terms[{name!r}]", term, (count,))
             self._passed.add(("reward_terms", count))
-        if terms.keys() != weights.keys():
+        if terms.keys() != self._term_names:
             self._refuse("reward_terms", f"gives {list(terms)}, but its reward_weights are for {list(weights)}")
         return terms
 

@@ -62,7 +62,8 @@ class GetUp(Task):
         left, right = state.link_position[:, LEFT_FOOT, :], state.link_position[:, RIGHT_FOOT, :]
         # How far the feet are from the spot on the ground under the centre of mass.
         beside = 0.5 * (left + right)[:, :2] - state.com[:, :2]
-        gap = xp.vecdot(beside, beside) + state.link_heights[:, LEFT_FOOT] ** 2 + state.link_heights[:, RIGHT_FOOT] ** 2
+        squares = state.link_heights**2
+        gap = xp.vecdot(beside, beside) + squares[:, LEFT_FOOT] + squares[:, RIGHT_FOOT]
         standing = xp.astype(state.standing, height.dtype)
         return {
             "height": height,

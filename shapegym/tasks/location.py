@@ -6,7 +6,7 @@ import numpy as np
 
 from shapegym.body.anatomy import PELVIS
 from shapegym.body.model import Sizes
-from shapegym.sim.state import Array, State
+from shapegym.sim.state import Array, State, once_a_step
 from shapegym.tasks import rewards
 from shapegym.tasks.task import Random, Start, Task, standing_start
 
@@ -71,6 +71,7 @@ class Location(Task):
         return (_way_to_goal(state)[1] <= RADIUS) & state.standing
 
 
+@once_a_step
 def _way_to_goal(state: State) -> tuple[Array, Array]:
     offset = state.goal[:, :2] - state.qpos[:, :2]
     return offset, state.norm(offset)

@@ -6,7 +6,7 @@ import numpy as np
 
 from shapegym.body.anatomy import RIGHT_HAND
 from shapegym.body.model import Sizes
-from shapegym.sim.state import Array, State
+from shapegym.sim.state import Array, State, once_a_step
 from shapegym.tasks import rewards
 from shapegym.tasks.task import Random, Start, Task, standing_start
 
@@ -40,7 +40,7 @@ class Reach(Task):
     def observe(self, state: State) -> dict[str, Array]:
         from_hand = state.goal - state.link_position[:, RIGHT_HAND, :]
         # Saturates with distance, so that the last centimetres are not lost among the metres.
-        aim = from_hand / (state.norm(from_hand)[:, None] + RADIUS)
+        aim = from_hand / (_miss(state)[:, None] + RADIUS)
         return {
             "goal_position": state.in_pelvis_frame(state.goal - state.pelvis_position),
             "goal_from_hand": state.in_pelvis_frame(aim),
@@ -71,5 +71,6 @@ class Reach(Task):
         return _miss(state) <= RADIUS
 
 
+@once_a_step
 def _miss(state: State) -> Array:
     return state.norm(state.goal - state.link_position[:, RIGHT_HAND, :])

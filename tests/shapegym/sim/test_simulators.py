@@ -4,6 +4,7 @@ Every batch has the same size, because MJX compiles anew for each.
 """
 
 import pickle
+from importlib import import_module
 
 import gymnasium as gym
 import jax
@@ -133,6 +134,26 @@ def test_a_shipped_policy_succeeds_as_on_mujoco(simulator):
         for name in (simulator, "mujoco")
     )
     assert ours == pytest.approx(theirs, abs=0.03) and theirs > 0.9
+
+
+def test_a_task_with_a_memory_runs_on_mjx_as_on_mujoco_and_repeats_from_a_saved_state(root, monkeypatch):
+    monkeypatch.syspath_prepend(root / "scripts/examples")
+    options = {"dynamics": shapegym.Dynamics(delay=1, noise=0.01, push=1.0), "shapes": "base", "threads": 1}
+    ours, theirs = (
+        Episodes(import_module("command_task").Command, COUNT, simulator=name, **options) for name in ("jax", "mujoco")
+    )
+    for episodes in (ours, theirs):
+        episodes.seed(range(COUNT))
+        episodes.reset()
+        episodes.clock[:], first = 87, episodes.sim.memory["command"].copy()  # a new command and pushes are near
+        episodes.step(REST)
+    saved = ours.get_state()
+    here, there = ([each.step(REST) for _ in range(3)][-1] for each in (ours, theirs))
+    np.testing.assert_array_equal(ours.sim.memory["command"], theirs.sim.memory["command"])
+    assert (ours.sim.memory["command"] != first).any(axis=1).all()
+    assert np.median(np.abs(here.observation - there.observation).max(axis=1)) < 5e-3
+    ours.set_state(saved)
+    np.testing.assert_array_equal([ours.step(REST) for _ in range(3)][-1].observation, here.observation)
 
 
 def test_the_command_trains_on_mjx(tmp_path):
