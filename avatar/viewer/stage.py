@@ -68,9 +68,9 @@ class Stage:
         """Show a line at the top of the panel."""
         self._status.content = f'<p role="status" style="margin:0 12px 8px;font-size:13px">{html.escape(text)}</p>'
 
-    def follow(self, position: np.ndarray, at_once: bool = False) -> None:
-        """Slide the floor to bring `position` under the cameras, which stay the users' to turn."""
-        gap = self._world.position + position * self._level
+    def follow(self, position: np.ndarray, at_once: bool = False, ground: float = 0.0) -> None:
+        """Slide the floor to bring `position`, on ground this high, under the cameras, which stay the users'."""
+        gap = self._world.position + np.where(self._level, position, ground)
         if np.abs(gap).max() > 0.02:
             self._world.position = self._world.position - (1 if at_once else _FOLLOWING) * gap
 

@@ -4,9 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from inspect import signature
 from math import isfinite
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -16,6 +14,7 @@ from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, JOINTS, STANDING_POS
 from shapegym.body.model import CONDITIONING_SIZE, Body, build_body
 from shapegym.body.selection import Shapes, resolve_shapes
 from shapegym.body.shape import BodyShape
+from shapegym.envs.keywords import cut_at, episode_steps, made_task, merged_weights
 from shapegym.envs.perturbation import Perturbation
 from shapegym.envs.shapes import Continuous, Dealt, Distribution, Ranges, Weights, shape_distribution
 from shapegym.envs.snapshot import Snapshot
@@ -28,7 +27,7 @@ from shapegym.sim.simulators import Engine
 from shapegym.sim.state import Array, Memory, Push, State
 from shapegym.tasks.checked import CheckedTask
 from shapegym.tasks.draws import Noise, episode_key
-from shapegym.tasks.observation import conditioning_vector, observe_body
+from shapegym.tasks.observation import conditioning_vector, named_blocks, observe_body
 from shapegym.tasks.task import Bodies, Random, Task, standing_start
 
 OBSERVATION_LIMIT = 1000.0
@@ -72,14 +71,14 @@ class Episodes:
     ) -> None:
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"The number of environments must be a whole number from 1 up, not {count!r}")
-        self.task = _made(task, task_arguments)
+        self.task = made_task(task, task_arguments)
         self._checked = CheckedTask(self.task)
         self.count = count
         self.conditioning = conditioning
         self.skills = None if skills is None else Skills.of(skills)
-        self.reward_weights = _merged_weights(self.task, reward_weights or {})
-        self.length = _steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
-        self._cut_at = _cut_at(max_episode_steps, HOLD if self.skills else 1)
+        self.reward_weights = merged_weights(self.task, reward_weights or {})
+        self.length = episode_steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
+        self._cut_at = cut_at(max_episode_steps, HOLD if self.skills else 1)
         engine = Engine.choose(device, simulator, integrator)
         self._scenes = Scenes(self.task.scene, integrator) if self._checked.has("scene") else None
         if engine.simulator != "mujoco" and (reason := "has a scene" if self._scenes else self.task.not_on_mjx):
@@ -338,10 +337,11 @@ class Episodes:
         if not self._perturbation.blurs:
             return skills.decode(state, latents)
         blocks = observe_body(state)  # which begin the observation, so the decoder has the policy's errors
-        ends = np.cumsum([block.shape[1] for block in blocks.values()])
-        errors = np.split(self._perturbation.errors(rows, self._keys[rows], state.steps, ends[-1]), ends[:-1], axis=1)
-        sensed = {name: block + error for (name, block), error in zip(blocks.items(), errors, strict=True)}
-        return skills.decode(state, latents, sensed)
+        layout = {name: block.shape[1] for name, block in blocks.items()}
+        errors = named_blocks(
+            self._perturbation.errors(rows, self._keys[rows], state.steps, sum(layout.values())), layout
+        )
+        return skills.decode(state, latents, {name: block + errors[name] for name, block in blocks.items()})
 
     def _latents(self, skills: Skills, latents: Any, rows: Rows) -> np.ndarray:
         return self.checked(latents, skills.latent_size, rows).clip(-1.0, 1.0)
@@ -447,34 +447,3 @@ class Episodes:
             "diverged": bool(transition.diverged[row]),
             "shape": self.shape(row),
         }
-
-
-def _made(task: Task | type[Task], arguments: Mapping[str, Any]) -> Task:
-    accepted = signature(task).parameters if isinstance(task, type) else {}
-    if unknown := [name for name in arguments if name not in accepted]:
-        raise TypeError(f"This environment got an unexpected keyword argument {unknown[0]!r}")
-    return task(**arguments) if isinstance(task, type) else task
-
-
-def _merged_weights(task: Task, changes: Mapping[str, float]) -> dict[str, float]:
-    merged = {**task.reward_weights, **changes}
-    for name, weight in merged.items():
-        if name not in task.reward_weights:
-            raise ValueError(f"There is no reward term {name!r}; this task has {', '.join(task.reward_weights)}")
-        if not isinstance(weight, Real) or not isfinite(weight):
-            raise ValueError(f"The weight of {name!r} must be a finite number, not {weight!r}")
-    return merged
-
-
-def _cut_at(decisions: int | None, steps_each: int) -> int | None:
-    if decisions in (None, -1):  # Gymnasium's two ways to ask for no limit
-        return None
-    if not isinstance(decisions, int | np.integer) or decisions < 1:
-        raise ValueError(f"max_episode_steps must be a whole number from 1 up, not {decisions!r}")
-    return int(decisions) * steps_each
-
-
-def _steps(seconds: float) -> int:
-    if not isinstance(seconds, Real) or not 1 <= float(seconds) <= 1e6:
-        raise ValueError(f"episode_seconds must be from 1 (success takes a second) to 1e6, not {seconds!r}")
-    return round(float(seconds) * CONTROL_HZ)

@@ -63,7 +63,8 @@ class GoalControls:
         distance, turn = hypot(x, y), atan2(y, x)
         self._pointer.visible = distance > _POINTED_BEYOND
         if self._pointer.visible:
-            self._pointer.position, self._pointer.wxyz = pelvis * (1, 1, 0), (cos(turn / 2), 0, 0, sin(turn / 2))
+            self._pointer.position = np.append(pelvis[:2], self._live.ground_under(pelvis))
+            self._pointer.wxyz = cos(turn / 2), 0, 0, sin(turn / 2)
         bearing = _BEARINGS[round((turn - self._live.yaw()) / (pi / 4)) % len(_BEARINGS)]
         return f"The goal is {distance:.1f} m away, {bearing}. {self._refusal}".rstrip()
 
@@ -72,7 +73,7 @@ class GoalControls:
         self._ball.visible = self._boxes[2].visible = aloft = self._live.goal_is_aloft
         self._disc.visible, self._handle.active_axes = not aloft, (True, True, aloft)
         if not self.dragging:
-            self._handle.position = goal
+            self._handle.position = goal if aloft else np.append(goal[:2], self._live.ground_under(goal))
 
     def _fill_boxes(self) -> None:
         self._refusal = ""

@@ -14,7 +14,7 @@ from shapegym.sim.dynamics import Dynamics
 from shapegym.sim.scene import is_aloft
 from shapegym.sim.state import Push, State
 from shapegym.tasks.draws import Random
-from shapegym.tasks.observation import conditioning_vector
+from shapegym.tasks.observation import conditioning_vector, named_blocks
 from shapegym.tasks.reach import Reach
 
 _ROW = np.array([0])
@@ -68,6 +68,9 @@ class Live:
     def goal_is_aloft(self) -> bool:
         return self.goal is not None and is_aloft(self.goal, self.episodes.sim.scenery(0))
 
+    def ground_under(self, point: np.ndarray) -> float:
+        return float(self.state.ground_height(point[None])[0])
+
     def step(self) -> None:
         episodes = self.episodes
         if self._pushing:
@@ -92,8 +95,7 @@ class Live:
             return (self.state.angles - STANDING_POSE) / ACTION_SCALE
         policy = self._rescuer if self.recovering else self._policy
         if policy.skills is None or self._turn % HOLD == 0:
-            ends = np.cumsum(list(self._layout.values()))[:-1]
-            blocks = dict(zip(self._layout, np.split(self.episodes.observation(), ends, axis=1), strict=True))
+            blocks = named_blocks(self.episodes.observation(), self._layout)
             blocks["shape"] = conditioning_vector(self.state.body).astype(np.float32)
             self._decision = policy(np.hstack([blocks[name] for name in policy.contract["observation_layout"]]))
         return self.episodes.decode(policy.skills, self._decision) if policy.skills else self._decision
@@ -132,7 +134,7 @@ class Live:
     def place_goal(self, goal: np.ndarray) -> np.ndarray:
         """Move the goal to (3,), for all restarts, and give where it is: one that was on the ground stays on it."""
         if not self.goal_is_aloft:
-            goal = np.append(goal[:2], self.state.ground_height(goal[None]))
+            goal = np.append(goal[:2], self.ground_under(goal))
         self.goal, self.held, self._placed = goal, 0, True
         return goal
 

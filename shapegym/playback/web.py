@@ -84,7 +84,8 @@ class Playground:
         whereabouts = self._goal.update(reached)
         if not self._goal.dragging:
             pelvis = live.state.qpos[0, :3]
-            self._stage.follow(pelvis if live.goal is None else pelvis + ((live.goal - pelvis) / 2).clip(-1.0, 1.0))
+            subject = pelvis if live.goal is None else pelvis + ((live.goal - pelvis) / 2).clip(-1.0, 1.0)
+            self._stage.follow(subject, ground=live.ground_under(pelvis))
         moving = "Getting up" if live.recovering else "At the goal" if reached else "On its way"
         doing = moving if self._running.value else "Paused"
         self._stage.report(f"{doing}: {live.shape}, {live.state.body.mass[0]:.0f} kg. {whereabouts}")

@@ -13,9 +13,9 @@ from shapegym.sim.layout import Layout
 
 Value = float | tuple[float, float]
 _LIMITS = {
-    "friction": (0.001, 100.0),
+    "friction": (0.0, 100.0),
     "mass": (0.01, 100.0),
-    "strength": (0.001, 100.0),
+    "strength": (0.0, 100.0),
     "delay": (0, 30),
     "noise": (0.0, 10.0),
     "push": (0.0, 20.0),

@@ -1,5 +1,7 @@
 """What every agent senses of its own body."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from shapegym.body import mirror
@@ -49,3 +51,8 @@ def conditioning_vector(body: Sizes) -> Array:
     """(N, 8): legs, arms, the lengths of thigh, shin, upper arm, forearm and torso, and mass."""
     xp = body.legs.__array_namespace__()
     return xp.reshape(xp.concat(body[:CONDITIONING_SIZE]), (CONDITIONING_SIZE, body.legs.shape[0])).T
+
+
+def named_blocks(observation: np.ndarray, layout: Mapping[str, int]) -> dict[str, np.ndarray]:
+    """Observations (N, size) cut into the (N, width) blocks of `layout`."""
+    return dict(zip(layout, np.split(observation, np.cumsum(list(layout.values()))[:-1], axis=1), strict=True))

@@ -134,3 +134,29 @@ def test_a_typed_goal_is_taken_as_typed_and_the_page_says_where_it_is(open_viewe
     viewer.type("X (m)", "-400")
     viewer.says("X must be a number from -100 to 100")
     assert viewer.box("X (m)").input_value() == "-400"
+
+
+YARD = """import mujoco, shapegym
+from shapegym.tasks.location import Location
+
+class Yard(Location):
+    def scene(self, spec, body):
+        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[6, 6, 0.3], rgba=[0.2, 0.7, 0.2, 1])
+        ball = spec.worldbody.add_body(name="ball", pos=[0, 1, 3])
+        ball.add_freejoint()
+        ball.add_geom(size=[0.2, 0, 0], rgba=[1, 0, 0, 1])
+
+shapegym.register_task("Yard-v0", Yard)
+"""
+
+
+def test_a_scene_is_shown_and_its_props_move(open_viewer, tmp_path):
+    (tmp_path / "yard.py").write_text(YARD)
+    viewer = open_viewer("shapegym", "play", "location/direct", "--task", "yard:Yard-v0", "--web")
+    viewer.until("Math.abs(node('scenery1')?.position.z - 0.5) < 0.02")  # the ball has landed on the terrain
+    viewer.until("Math.abs(node('goal').position.z - 0.3) < 0.001")
+    viewer.click("Run", "checkbox")
+    red, green, blue, _ = viewer.picture().T
+    assert np.mean((green > red + 40) & (green > blue + 40)) > 0.2
+    viewer.choose("Task", "ShapeReach-v0")
+    viewer.until("!node('scenery0')")

@@ -9,10 +9,12 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from PIL import Image
 
 import shapegym
 import shapegym.sb3
 from shapegym import BodyShape, Dynamics
+from shapegym.cli import main
 from shapegym.envs.registry import BUILT_IN, id_of
 from shapegym.motions.table import FrameTable
 
@@ -145,3 +147,16 @@ def test_an_example_is_short_and_uses_only_public_names(path):
     imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom) and "shapegym" in node.module}
     assert len(text.splitlines()) < 60 and used <= {*shapegym.__all__, "sb3"} and imported <= {"shapegym"}
     assert "._" not in text
+
+
+@pytest.mark.parametrize(
+    "task", ["command_task:ShapeCommand-v0", "prop_task:ShapeDribble-v0", "terrain_task:ShapeCrossing-v0"]
+)
+def test_the_commands_train_evaluate_and_play_an_example(task, tmp_path):
+    small = ["--envs", "8", "--horizon", "4", "--samples", "64", "--hidden", "16", "--shapes", "base", "--threads", "1"]
+    main(["train", task, "--out", str(tmp_path / "run"), *small])
+    report = shapegym.evaluate(tmp_path / "run", shapes="base", episodes=2, episode_seconds=1)
+    assert report.env_id == task.partition(":")[2] and np.isfinite(report.columns["total_reward"]).all()
+    strip = ["--stop", "0.2", "--size", "32", "32", "--columns", "2", "--delay", "1"]
+    main(["play", str(tmp_path / "run"), "--task", task, "--output", str(tmp_path / "strip.png"), *strip])
+    assert np.asarray(Image.open(tmp_path / "strip.png")).std() > 10
