@@ -84,4 +84,4 @@ def _rehearsal(run: TrackerRun, syllabus: Syllabus) -> Batch:
         return batch._replace(label=rollout.mean.flatten(0, 1), imitation=torch.ones_like(batch.value))
 
     with ThreadPoolExecutor(run.threads) as pool:
-        return Batch(*map(torch.cat, zip(*pool.map(gather, range(run.threads)), strict=True)))
+        return Batch.joined(pool.map(gather, range(run.threads)))

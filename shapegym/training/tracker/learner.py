@@ -34,12 +34,16 @@ class Batch(NamedTuple):
     imitation: Tensor  # the weight of imitating `label`; 0 in the rows that PPO learns from
     between: Tensor  # the mean of the actor's corrections on the steps before and after
 
+    @classmethod
+    def joined(cls, batches: Iterable["Batch"]) -> "Batch":
+        return cls(*map(torch.cat, zip(*batches, strict=True)))
+
     def take(self, rows: Tensor) -> "Batch":
         return Batch(*(each.index_select(0, rows) for each in self))
 
 
 class Learner(nn.Module):
-    """`average` is a running mean of `actor`'s weights. It tracks better, as an annealed rate would make it."""
+    """`average` is a running mean of `actor`'s weights. It is what is exported."""
 
     rate: Tensor
 
@@ -106,10 +110,12 @@ class Learner(nn.Module):
         self, batches: Sequence[Batch], pool: Executor, random: np.random.Generator, rehearsal: Batch | None = None
     ) -> dict[str, float]:
         """One update by PPO, with half as many rows again from `rehearsal`."""
-        mixed = list(batches)
-        for index, batch in enumerate(batches if rehearsal else ()):
-            drawn = rehearsal.take(torch.from_numpy(random.integers(len(rehearsal.value), size=len(batch.value) // 2)))  # type: ignore[union-attr]
-            mixed[index] = Batch(*map(torch.cat, zip(batch, drawn, strict=True)))
+        mixed = batches
+        if rehearsal is not None:
+            draws = torch.from_numpy(
+                random.integers(len(rehearsal.value), size=(len(batches), len(batches[0].value) // 2))
+            )
+            mixed = [Batch.joined([batch, rehearsal.take(rows)]) for batch, rows in zip(batches, draws, strict=True)]
         self._descend(mixed, float(self.rate), self.recipe.epochs, self.recipe.minibatches, pool, random)
         kl = float(np.mean([*pool.map(self._kl, batches)]))
         self.rate.fill_(adapted_rate(float(self.rate), kl, self.recipe.kl * annealing(self.progress)))
