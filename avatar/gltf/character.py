@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from avatar.gltf.glb import check_embedded, read_glb, validating
 from avatar.gltf.materials import vertex_colours
 from avatar.gltf.rig import Rig, match_rig
 from avatar.gltf.scene import Piece, Scene
 from avatar.gltf.surface import joined
 from avatar.runtime.skin import Skin, strongest_bones
 from avatar.skeleton import NUM_JOINTS
+from avatar.support.glb import check_embedded, read_glb, validating
 
 
 @dataclass(frozen=True, eq=False)

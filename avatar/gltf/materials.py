@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from avatar.gltf.glb import Glb, embedded
 from avatar.gltf.primitive import Primitive
 from avatar.support.files import reading
+from avatar.support.glb import Glb, embedded
 
 _GAMMA = 2.2  # between glTF's linear factors and the sRGB of textures, nearly
 _CLAMP_TO_EDGE, _MIRRORED_REPEAT = 33071, 33648

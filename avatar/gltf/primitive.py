@@ -8,8 +8,8 @@ import DracoPy
 import numpy as np
 import trimesh
 
-from avatar.gltf.glb import Glb
 from avatar.support.files import reading
+from avatar.support.glb import Glb
 
 POINTS, TRIANGLES, TRIANGLE_STRIP, TRIANGLE_FAN = 0, 4, 5, 6
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from avatar.gltf.bind_pose import bind_pose
 from avatar.gltf.scene import Piece, Scene
-from avatar.gltf.vrm import humanoid_bones
 from avatar.motion.capture import Node
 from avatar.motion.clip import AVERAGE_JOINTS
 from avatar.motion.inference.anatomy import identify
@@ -16,6 +15,7 @@ from avatar.motion.inference.limbs import SIDES
 from avatar.motion.inference.placement import LEG_LENGTH, find_unit
 from avatar.motion.inference.proportions import check_t_pose
 from avatar.motion.inference.rest_pose import SPINE, Samples, find_frames, upright_frame
+from avatar.motion.inference.vrm import humanoid_bones
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, MIRROR, NUM_JOINTS, PARENTS, rotate, unit
 
 

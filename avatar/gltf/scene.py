@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from avatar.gltf.glb import Glb, check_size
 from avatar.gltf.primitive import POINTS, TRIANGLE_FAN, TRIANGLE_STRIP, TRIANGLES, Primitive
 from avatar.skeleton import quaternion_to_matrix, rotate, unit
+from avatar.support.glb import Glb, check_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Scene:
 
     def __init__(self, glb: Glb) -> None:
         self.glb, self.nodes = glb, glb.document.get("nodes", [])
-        self.parents = _parents(glb)  #: Maps each node, after its parent, to that parent or -1.
+        self.parents = glb.parents()  #: Maps each node, after its parent, to that parent or -1.
         self.local = np.array([_matrix(node) for node in self.nodes])
         shown = set(self.parents)
         if glb.document.get("scenes"):
@@ -101,22 +101,6 @@ class Scene:
         if len(binds) < len(bones) or not np.isfinite(binds).all():
             raise ValueError(f"skin {node['skin']} lacks a finite inverse bind matrix for some of its joints")
         return Piece(primitive, node["skin"], bones, binds, _weights(primitive, len(bones)))
-
-
-def _parents(glb: Glb) -> dict[int, int]:
-    nodes, above = glb.document.get("nodes", []), {}
-    for index, node in enumerate(nodes):
-        for child in node.get("children", []):
-            glb.item("nodes", child)
-            if child in above:
-                raise ValueError(f"node {child} is in its tree twice")
-            above[child] = index
-    order = [index for index in range(len(nodes)) if index not in above]
-    for index in order:
-        order += nodes[index].get("children", [])
-    if looped := above.keys() - set(order):
-        raise ValueError(f"its tree has a loop at or above node {min(looped)}")
-    return {index: above.get(index, -1) for index in order}
 
 
 def _matrix(node: dict[str, Any]) -> np.ndarray:

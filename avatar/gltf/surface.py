@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from avatar.gltf.glb import read_glb, validating
 from avatar.gltf.scene import Piece, Scene
+from avatar.support.glb import read_glb, validating
 
 
 def read_surface(path: Path) -> tuple[np.ndarray, np.ndarray]:

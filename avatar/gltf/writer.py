@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from avatar.gltf.character import Character
-from avatar.gltf.glb import INDEX_DATA, VERTEX_DATA, Glb
 from avatar.motion import Motion
 from avatar.runtime.skin import Skin
 from avatar.skeleton import (
@@ -22,6 +21,7 @@ from avatar.skeleton import (
     rotate,
 )
 from avatar.support.files import check_output
+from avatar.support.glb import INDEX_DATA, VERTEX_DATA, Glb
 
 #: A node, the property that changes, and its value in each frame or in all. Rotations are wxyz.
 Track = tuple[int, str, np.ndarray]

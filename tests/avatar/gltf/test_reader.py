@@ -11,10 +11,10 @@ import trimesh
 from PIL import Image
 
 import avatar
-from avatar.gltf.glb import Glb, read_glb
 from avatar.gltf.materials import vertex_colours
 from avatar.gltf.scene import Scene
 from avatar.gltf.surface import read_surface
+from avatar.support.glb import Glb, read_glb
 
 SQUARE = np.array([[0.0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0]])
 FACES = np.array([[0, 1, 2], [0, 2, 3]])

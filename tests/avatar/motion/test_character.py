@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 
 import avatar
 from avatar.cli import main
-from avatar.gltf.glb import VERTEX_DATA, Glb, read_glb
 from avatar.motion.clip import AVERAGE_JOINTS
+from avatar.support.glb import VERTEX_DATA, Glb, read_glb
 
 # Rigify hangs each limb's deforming bones on control bones, which move no skin.
 RIGIFY = (

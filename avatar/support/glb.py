@@ -1,4 +1,4 @@
-"""The binary glTF 2.0 container: a JSON document and the arrays it describes."""
+"""The glTF 2.0 container: a JSON document and the arrays it describes."""
 
 import base64
 import json
@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import meshopt
 import numpy as np
@@ -41,6 +42,22 @@ class Glb:
         if index not in range(len(self.document.get(kind, []))):
             raise ValueError(f"it refers to {kind}[{index}], which does not exist")
         return self.document[kind][index]
+
+    def parents(self) -> dict[int, int]:
+        """Maps each node, after its parent, to that parent or -1."""
+        nodes, above = self.document.get("nodes", []), {}
+        for index, node in enumerate(nodes):
+            for child in node.get("children", []):
+                self.item("nodes", child)
+                if child in above:
+                    raise ValueError(f"node {child} is in its tree twice")
+                above[child] = index
+        order = [index for index in range(len(nodes)) if index not in above]
+        for index in order:
+            order += nodes[index].get("children", [])
+        if looped := above.keys() - set(order):
+            raise ValueError(f"its tree has a loop at or above node {min(looped)}")
+        return {index: above.get(index, -1) for index in order}
 
     def append(self, kind: str, entry: dict[str, Any]) -> int:
         """Add `entry` to the document's list called `kind`, and return its index."""
@@ -136,6 +153,28 @@ def read_glb(path: Path) -> Glb:
             document = json.loads(file.read(min(text_length, size)))
         chunk_length, kind = struct.unpack("<I4s", file.read(8).ljust(8))
         content = bytearray(file.read(min(chunk_length, size)) if kind == b"BIN\0" else b"")
+    return _checked(document, content)
+
+
+def read_gltf(path: Path) -> Glb:
+    """A .gltf file, with the buffers that it keeps in files in or below its own folder. Images are not read."""
+    check_size(size := path.stat().st_size)
+    with reading("it", "JSON"):
+        document = json.loads(path.read_bytes())
+    contents = {}
+    for index, buffer in enumerate(document.get("buffers", [])):
+        if not buffer.get("uri", "data:").startswith("data:"):
+            name = Path(unquote(buffer.pop("uri")))
+            if name.anchor or ".." in name.parts or not os.path.isfile(file := path.parent / name):  # noqa: PTH113
+                raise ValueError(f"it needs the file {str(name)[:80]!r}, which must be in or below its own folder")
+            check_size(size := size + file.stat().st_size)
+            contents["buffer", index] = file.read_bytes()
+    glb = _checked(document, bytearray(contents.pop(("buffer", 0), b"")))
+    glb._decoded.update(contents)
+    return glb
+
+
+def _checked(document: dict[str, Any], content: bytearray) -> Glb:
     lists = ("animations", "accessors", "bufferViews", "buffers")
     if not all(isinstance(document.get(kind, []), list) for kind in lists):
         raise ValueError(f"its {', '.join(lists)} must be lists")

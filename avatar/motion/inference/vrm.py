@@ -1,6 +1,6 @@
 """The humanoid map of a VRM file, which says which node is which human bone."""
 
-from avatar.gltf.glb import Glb
+from avatar.support.glb import Glb
 
 _TRUNK = {"hips": "pelvis", "spine": "spine1", "chest": "spine2", "upperChest": "spine3"}
 _TRUNK |= {"neck": "neck", "head": "head"}
