@@ -16,12 +16,13 @@ from avatar.fitting.inputs.clutter import FEWEST, PERSON, Candidate, candidates,
 from avatar.fitting.inputs.scans import Scan, ScanLike, read_scan
 from avatar.fitting.result import Fit, other_than_shipped
 from avatar.fitting.solver.palms import turn_palms
-from avatar.fitting.solver.priors import pose_prior
 from avatar.fitting.solver.problem import Problem
 from avatar.fitting.solver.proxy import PLACED
 from avatar.fitting.solver.proxy_making import fixed_proxy, shaped_proxy
-from avatar.fitting.solver.refine import ShapeMap, refine
+from avatar.fitting.solver.refine import refine
 from avatar.fitting.solver.search import Searcher
+from avatar.fitting.solver.shape_map import ShapeMap
+from avatar.fitting.solver.terms.priors import pose_prior
 from avatar.fitting.solver.verdict import Verdict, judge
 from avatar.runtime.contract import SHAPE_SIZE
 from avatar.runtime.inputs import checked

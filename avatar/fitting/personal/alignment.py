@@ -10,6 +10,7 @@ from avatar.fitting.inputs.clutter import objects, remove_planes
 from avatar.fitting.inputs.scans import Scan
 from avatar.fitting.personal.registration import View
 from avatar.fitting.result import Fit
+from avatar.fitting.solver.limits import UNLIMITED
 from avatar.fitting.solver.problem import Problem
 from avatar.fitting.solver.proxy import JOINTS
 from avatar.fitting.solver.refine import refine
@@ -54,13 +55,14 @@ def align(model: Avatar, sources: list[Source], metres: float | None, up: str | 
 def _together(model: Avatar, sources: list[Source], fits: list[Fit], views: list[View]) -> list[Fit]:
     search, problems = searcher(model, None), []
     placements = np.array([np.append(np.zeros(3), each.pose) for each in fits])
-    prior = search.prior
-    if sources[0].pose is not None:
-        size, limits = len(prior.mean), np.array([[-np.inf], [np.inf]])
-        prior = replace(prior, mean=placements[:, JOINTS].copy(), precision=_HELD * np.eye(size), limits=limits)
-    for view in views:
+    for view, placement in zip(views, placements, strict=True):
         cloud = make_cloud(objects(view.points)[0] - view.translation, None)
-        problems.append(Problem(search.proxy, prior, replace(cloud, view=find_view(cloud.points)), 2000))
+        problem = Problem(search.proxy, search.prior, replace(cloud, view=find_view(cloud.points)), 2000)
+        if sources[0].pose is not None:
+            pose, anywhere = placement[JOINTS].copy(), np.array([UNLIMITED.lower, UNLIMITED.upper])
+            held = replace(search.prior, mean=pose, precision=_HELD * np.eye(len(pose)), usual=anywhere)
+            problem = replace(problem, prior=held, limits=UNLIMITED)
+        problems.append(problem)
     placements, shape = refine(model, problems, placements, np.mean([each.shape for each in fits], axis=0), 20)
     for index, (source, each, placement) in enumerate(zip(sources, fits, placements, strict=True)):
         pose = placement[3:].reshape(NUM_JOINTS, 3)

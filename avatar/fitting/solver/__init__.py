@@ -1,1 +1,1 @@
-"""Gauss-Newton fitting of a skinned proxy and then of the field, with its priors and starting guesses."""
+"""Gauss-Newton fitting of a skinned proxy and then of the field: a list of terms, minimised within joint limits."""

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from avatar.fitting.inputs.cloud import Cloud, spread_directions
-from avatar.fitting.solver.priors import Prior
 from avatar.fitting.solver.proxy import JOINTS, PLACED, ROOT, Proxy
+from avatar.fitting.solver.terms.priors import PosePrior
 from avatar.skeleton import axis_angle_to_matrix, mirror_pose, rotation_between
 
 _POINTS = 128
@@ -64,7 +64,7 @@ class Examples:
         return states
 
 
-def make_examples(proxy: Proxy, prior: Prior) -> Examples:
+def make_examples(proxy: Proxy, prior: PosePrior) -> Examples:
     states = np.zeros((len(prior.examples), PLACED))
     states[:, JOINTS] = prior.examples
     posed = proxy.coarser(_POINTS, 0).pose(states)

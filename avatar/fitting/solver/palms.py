@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from avatar.fitting.solver.gauss_newton import energy
 from avatar.fitting.solver.problem import Problem
 from avatar.fitting.solver.proxy import PLACED
-from avatar.fitting.solver.refine import ShapeMap, field_rows, noise_scale, refine, weighed
+from avatar.fitting.solver.refine import refine
+from avatar.fitting.solver.shape_map import ShapeMap
+from avatar.fitting.solver.terms.field import FieldPoints, field_rows, noise_scale
 from avatar.runtime.model import Avatar
 from avatar.skeleton import JOINT_INDEX, axis_angle_to_matrix, matrix_to_axis_angle
 
@@ -23,10 +26,10 @@ def turn_palms(
         (trial,), trial_shape = refine(model, [problem], trial, shape, 5)
         energies, scale = [], None
         for each, its_shape in ((placement, shape), (trial, trial_shape)):
-            posed = problem.proxy.pose(mapping.state(each, its_shape)[None])
-            rows = field_rows(model, its_shape, problem, each, posed)
-            data = weighed(problem, posed, rows, scale := scale or noise_scale([rows])).energies.sum()
-            energies.append(data + problem.prior.terms(each[None])[0][0] + its_shape @ its_shape / 2)
+            body = problem.at(mapping.state(each, its_shape)[None])
+            rows = field_rows(model, its_shape, problem.cloud, problem.count, body)
+            terms = problem.terms(FieldPoints(rows, scale := scale or noise_scale([rows])))
+            energies.append(energy(body, terms)[0] + its_shape @ its_shape / 2)
         if energies[1] < energies[0]:
             placement, shape = trial, trial_shape
     return placement, shape

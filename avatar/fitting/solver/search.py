@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from avatar.fitting.inputs.cloud import Cloud
+from avatar.fitting.solver.distances import squared_distances
 from avatar.fitting.solver.examples import Examples, make_examples
-from avatar.fitting.solver.priors import Prior
-from avatar.fitting.solver.problem import Problem, squared_distances
+from avatar.fitting.solver.problem import Problem
 from avatar.fitting.solver.proxy import BELOW, JOINTS, PLACED, Proxy
+from avatar.fitting.solver.terms.priors import PosePrior
 from avatar.skeleton import JOINT_INDEX, mirror_pose
 
 _LIMBS = BELOW[:, [JOINT_INDEX[f"{side}_{top}"] for top in ("hip", "collar") for side in ("left", "right")]].T > 0
@@ -26,7 +27,7 @@ _GAIN = 3.0  # for a repair to be followed by another
 @dataclass(frozen=True, eq=False)
 class Searcher:
     proxy: Proxy
-    prior: Prior
+    prior: PosePrior
 
     @cached_property
     def examples(self) -> Examples:

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import ConvexHull, KDTree
 
+from avatar.fitting.solver.gauss_newton import energy
 from avatar.fitting.solver.problem import Problem
 from avatar.fitting.solver.proxy import PLACED
+from avatar.fitting.solver.terms.coverage import Coverage
+from avatar.fitting.solver.terms.priors import shape_prior
 
 ON_BODY = 0.05  # metres from the surface
 _FEWEST_ON_BODY = 0.7
@@ -55,8 +58,8 @@ def judge(problem: Problem, state: np.ndarray, distances: np.ndarray) -> Verdict
     points, distances = problem.cloud.points[: len(near)][near], distances[near]
     neighbours = KDTree(points).query(points[:1000], int(np.clip(len(points) // 100, 5, 30)))[1]
     misfit = np.abs(distances[neighbours].mean(axis=1)).mean()
-    covered = np.mean(problem.coverage(problem.proxy.pose(state[None])).residuals < 0.02)
+    covered = np.mean(Coverage(problem.cloud)(problem.at(state[None])).residuals < 0.02)
     faces = ConvexHull(points[:1000], qhull_options="QJ").equations  # joggled, in case they are flat
     hollow = -np.median((points[:1000] @ faces[:, :3].T + faces[:, 3]).max(axis=1))
-    prior_energy = problem.prior.terms(state[None, : PLACED + _MAIN_MODES])[0][0]
+    prior_energy = energy(problem.at(state[None, : PLACED + _MAIN_MODES]), [problem.prior, shape_prior])[0]
     return Verdict(*map(float, (np.abs(distances).mean(), near.mean(), misfit, covered, hollow, prior_energy)))

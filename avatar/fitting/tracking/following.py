@@ -11,6 +11,7 @@ from avatar.fitting.inputs.clutter import FEWEST, distinct, objects, off_planes,
 from avatar.fitting.solver.problem import Problem
 from avatar.fitting.solver.proxy import JOINTS, PLACED
 from avatar.fitting.solver.search import Searcher
+from avatar.fitting.solver.terms.coverage import Coverage
 from avatar.fitting.solver.verdict import judge
 
 POINTS = 1000  # kept of each frame
@@ -104,17 +105,14 @@ class Follower:
 
     def _scored(self, cloud: Cloud, centre: np.ndarray, state: np.ndarray) -> Frame:
         problem = self.searcher.middling(cloud)
-        posed = problem.proxy.pose(state)
-        trouble = np.mean(problem.matches(posed, 1).residuals > _UNEXPLAINED)
-        return Frame(
-            cloud, centre, state[0] + centre, float(trouble + np.mean(problem.coverage(posed).residuals > 0.02))
-        )
+        body = problem.at(state)
+        trouble = np.mean(problem.surface(1)(body).residuals > _UNEXPLAINED)
+        return Frame(cloud, centre, state[0] + centre, float(trouble + np.mean(Coverage(cloud)(body).residuals > 0.02)))
 
     def _is_person(self, frame: Frame) -> bool:
         if not self._astray(frame, 3 * _LIMB_ASTRAY):
             return True
         problem, state = Problem(self.searcher.proxy, self.searcher.prior, frame.cloud), frame.placement - frame.centre
-        posed = problem.proxy.pose(state[None])
-        rows = problem.matches(posed, 1)
-        signs = -np.sign(np.vecdot(rows.directions[0], posed.normals[0, rows.nearest[0]]))
+        rows = problem.surface(1)(body := problem.at(state[None]))
+        signs = -np.sign(np.vecdot(rows.directions[0], body.posed.normals[0, rows.nearest[0]]))
         return not judge(problem, state, signs * rows.residuals[0]).objection(lenience=3)

@@ -1,0 +1,37 @@
+"""Scanned points lie on the skin: the term of iterative closest points (ICP)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from avatar.fitting.inputs.cloud import SKIN_AREA, Cloud
+from avatar.fitting.solver.terms.term import Configuration, Residuals, cauchy
+
+_HIDDEN = 0.05  # metres added to the distance of skin that faces away from the camera
+
+
+@dataclass(frozen=True)
+class SurfacePoints:
+    """From each point to the nearest skin, which is a small disc around each of the proxy's points."""
+
+    cloud: Cloud
+    count: int  # of the cloud's points that are matched
+    scale: float  # metres beyond which a point starts to be ignored
+
+    def __call__(self, body: Configuration) -> Residuals:
+        data, view, posed = self.cloud.points[: self.count], self.cloud.view, body.posed
+        costs = np.vecdot(posed.points, posed.points)
+        if view is not None:
+            costs += _HIDDEN**2 * (-4 * posed.normals @ view).clip(0, 1)
+        lifted = np.column_stack([-2 * data, np.ones(len(data), np.float32)])
+        skins = np.concatenate([posed.points.mT, costs[:, None]], axis=1)
+        index = np.array([(lifted @ skin).argmin(axis=1) for skin in skins])
+        at, normals = (values[np.arange(len(index))[:, None], index] for values in posed[:2])
+        across = np.vecdot(at - data, normals)[..., None] * normals
+        along = at - data - across
+        radius = 0.75 * (SKIN_AREA / len(body.proxy.points)) ** 0.5
+        beyond = (1 - radius / (np.sqrt(np.vecdot(along, along)) + 1e-9)).clip(0)[..., None]
+        offsets = across + beyond * along
+        distances = np.sqrt(np.vecdot(offsets, offsets))
+        directions = offsets / (distances[..., None] + 1e-9)
+        return cauchy(distances, index, data + offsets, directions, self.scale, min(1.5, 750 / len(data)))
