@@ -1,5 +1,6 @@
 """`avatar motions`: inspect, convert and draw motion files, and download the training clips."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import tyro
 
 from avatar.motion import Motion, library, read_motion, write_motion
-from avatar.motion.formats import motion_files
+from avatar.motion.formats import clips_in, motion_files
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES
 from avatar.support.files import OutputGuard, atomic_path, check_output
 
@@ -24,7 +25,11 @@ def parse_joint_map(pairs: Sequence[str]) -> dict[str, str]:
 @dataclass(frozen=True)
 class _Reading:
     file: tyro.conf.Positional[Path]
-    """A BVH, AMC, AMASS npz or DeepMimic file."""
+    """A BVH, FBX, glTF, AMC, AMASS npz or DeepMimic file."""
+    animation: str | None = None
+    """Which of an FBX or glTF file's to read. FILE#NAME says the same, in every command."""
+    travel: bool = False
+    """Move an FBX or glTF clip that walks or runs in place along the floor."""
     joints: tuple[str, ...] = ()
     """Joints that are inferred wrongly, each as ours=theirs, such as left_knee=Bone.012."""
     up: str | None = None
@@ -39,21 +44,31 @@ class _Reading:
     def read(self) -> Motion:
         joint_map = parse_joint_map(self.joints)
         return read_motion(
-            self.file, joint_map=joint_map, up=self.up, unit=self.unit, fps=self.source_fps, asf=self.asf
+            self.file,
+            animation=self.animation,
+            joint_map=joint_map,
+            up=self.up,
+            unit=self.unit,
+            fps=self.source_fps,
+            asf=self.asf,
+            travel=self.travel,
         )
 
 
 @dataclass(frozen=True)
 class Info(_Reading):
-    """Print what is inferred about a file."""
+    """Print what is inferred about a file, or list its animations if it has several."""
 
     def run(self) -> None:
+        if self.animation is None and len(clips := clips_in(self.file)) > 1:
+            print(f"{len(clips)} animations", *(f"  {shlex.quote(str(clip))}" for clip in clips), sep="\n")
+            return
         motion = self.read()
         assert motion.origin is not None
         origin, head = motion.origin, motion.rest_joints[JOINT_INDEX["head"], 1]
         travel = np.linalg.norm((motion.translations[-1] - motion.translations[0])[::2])
         facts = {
-            "format": origin.format,
+            "format": origin.format + (f", animation {origin.animation!r}" if origin.animation else ""),
             "frames": f"{len(motion)} at {motion.fps:g} fps ({motion.duration:.2f} s)",
             "dropped": f"{origin.dropped_frames} leading calibration frames",
             "up axis": origin.up,
@@ -109,10 +124,10 @@ class Sheet:
 
         output = self.output or Path("motions.png")
         check_output(output, (".png", ".jpg", ".jpeg"))
-        motions = {}
+        motions: dict[Path, Motion] = {}
         for path in self.paths:
             if not path.is_dir():
-                motions[path] = read_motion(path)
+                motions |= {clip: read_motion(clip) for clip in clips_in(path) or [path]}
                 continue
             for file in motion_files(path):
                 try:

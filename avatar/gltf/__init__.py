@@ -1,1 +1,1 @@
-"""One reader and one writer of binary glTF 2.0, for characters, scans and animations."""
+"""Reading glTF 2.0 meshes, for characters and scans, and writing animations."""

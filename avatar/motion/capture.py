@@ -40,6 +40,8 @@ class Capture:
     reflected: bool = False
     #: (T,) increasing from 0, if the format numbers its frames and so may skip some.
     frame_numbers: np.ndarray | None = None
+    #: Whether an animator may have made it, so that a sudden start need not be a calibration pose.
+    authored: bool = False
 
     def kinematics(self, values: np.ndarray, wanted: Iterable[int] | None = None) -> tuple[np.ndarray, np.ndarray]:
         """World positions (N, n, 3) and rotations (N, n, 3, 3) for `values` (n, columns), of all or `wanted` nodes."""

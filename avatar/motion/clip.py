@@ -45,6 +45,7 @@ class Origin:
     dropped_frames: int = 0  #: Leading calibration frames.
     joint_map: Mapping[str, str] = field(default_factory=dict)  #: The file's name for each of our joints that it has.
     notes: tuple[str, ...] = ()
+    animation: str | None = None  #: Which of an FBX or glTF file's was read.
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +125,7 @@ class Motion:
         between = np.flatnonzero(share > 1e-9)
         for block in blocks(len(between)):
             rows = between[block]
-            poses[rows] = _slerp(poses[rows], self.poses[after[rows]], share[rows, None, None])
+            poses[rows] = _blend_turns(poses[rows], self.poses[after[rows]], share[rows, None, None])
         translations = self.translations[before] * (1 - share[:, None]) + self.translations[after] * share[:, None]
         source_frames = np.interp(at, np.arange(len(self)), self.source_frames)
         return replace(self, poses=poses, translations=translations, source_frames=source_frames)
@@ -157,9 +158,13 @@ def _check_rate(fps: float) -> None:
         raise ValueError(f"the frame rate must be a positive number, not {fps}")
 
 
-def _slerp(start: np.ndarray, end: np.ndarray, share: np.ndarray) -> np.ndarray:
+def _blend_turns(start: np.ndarray, end: np.ndarray, share: np.ndarray) -> np.ndarray:
     a, b = skeleton.axis_angle_to_quaternion(start), skeleton.axis_angle_to_quaternion(end)
+    return skeleton.quaternion_to_axis_angle(slerp(a, b, share))
+
+
+def slerp(a: np.ndarray, b: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """The quaternions, not of unit length, a `share` (..., 1) of the shorter way from unit quaternions `a` to `b`."""
     cosine = np.vecdot(a, b)[..., None]
     turns = np.arccos(np.minimum(np.abs(cosine), 1)) / np.pi
-    blend = a * (1 - share) * np.sinc((1 - share) * turns) + b * np.copysign(share, cosine) * np.sinc(share * turns)
-    return skeleton.quaternion_to_axis_angle(blend)
+    return a * (1 - share) * np.sinc((1 - share) * turns) + b * np.copysign(share, cosine) * np.sinc(share * turns)

@@ -4,5 +4,9 @@ MAX_BYTES = 2 * 1024**3
 MAX_FRAMES = 2_000_000
 MAX_JOINTS = 2_000
 MAX_DEPTH = 100
+#: Of a glTF or FBX animation, whose few keys could stand for any number of frames: frames times joints, and the
+#: seconds from one key to the next.
+MAX_JOINT_FRAMES = 40_000_000
+MAX_KEY_GAP = 300
 #: Characters in a line, and in a BVH hierarchy or an ASF file.
 MAX_TEXT = 4_000_000

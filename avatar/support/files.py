@@ -25,6 +25,16 @@ def reading(path: str | os.PathLike[str], kind: str) -> Iterator[None]:
         raise ValueError(f"{path} is not {kind}: {str(error) or type(error).__name__}") from None
 
 
+def split_fragment(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The file and the part of it that "hero.glb#run" names. The path of something that exists is never split."""
+    text = os.fspath(path)
+    if not os.path.lexists(text):
+        for at, letter in enumerate(text):
+            if letter == "#" and os.path.isfile(text[:at]):  # noqa: PTH113
+                return Path(text[:at]), text[at + 1 :]
+    return Path(path), None
+
+
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raise OSError if the file `path` plainly cannot be written. Long commands ask before they begin."""
     folder = next(parent for parent in Path(path).absolute().parents if parent.exists())
@@ -40,7 +50,8 @@ def check_output(output: Path, suffixes: Sequence[str], inputs: Iterable[Path | 
     """Refuse, before any work is done, an output of the wrong kind, or that is an input or cannot be written."""
     if output.suffix.lower() not in suffixes:
         raise ValueError(f"{output}: the output's name must end in {', '.join(suffixes)}")
-    if output.exists() and any(path is not None and path.exists() and output.samefile(path) for path in inputs):
+    files = (split_fragment(path)[0] for path in inputs if path is not None)
+    if output.exists() and any(file.exists() and output.samefile(file) for file in files):
         raise ValueError(f"{output} is also an input, and will not be overwritten")
     check_writable(output)
 
@@ -80,7 +91,8 @@ class OutputGuard:
     ) -> None:
         self._path, self._command, self._named = path, command, named
         self._any_inputs = beside is not None and beside.exists()
-        self._inputs = "" if named else _hash(checksum(each) for each in inputs if each and each.exists())
+        parts = (split_fragment(each) for each in inputs if each)
+        self._inputs = "" if named else _hash(checksum(file) + (part or "") for file, part in parts if file.exists())
         self.__enter__()
 
     def __enter__(self) -> None:

@@ -204,9 +204,9 @@ def check_size(size: int) -> None:
 
 
 @contextmanager
-def validating() -> Iterator[None]:
+def validating(kind: str = "glTF") -> Iterator[None]:
     """Turn whatever a damaged document leads to into a ValueError."""
     try:
         yield
     except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        raise ValueError(f"it is not valid glTF: {error!r}") from None
+        raise ValueError(f"it is not valid {kind}: {error!r}") from None

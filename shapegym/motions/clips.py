@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from avatar.motion import Motion, library, read_motion
-from avatar.motion.formats import motion_files
+from avatar.motion.formats import clips_in, motion_files
 from avatar.motion.formats.acclaim import find_skeleton
 from avatar.motion.samples import sample_motions
-from avatar.support.files import checksum
+from avatar.support.files import checksum, split_fragment
 from shapegym.body.mjcf import body_mjcf
 from shapegym.body.shape import BodyShape
 from shapegym.motions.cache import cached, digest, source_digest
@@ -48,23 +48,34 @@ class Clip:
     @classmethod
     def read(cls, path: Path, name: str, kind: str = "other", fps: float | None = None) -> "Clip":
         def describe() -> dict[str, np.ndarray]:
-            clip = cls.of(read_motion(path, fps=fps), name)
+            clip = cls.of(_read(path, fps), name)
             return {"seconds": np.array(clip.seconds), "digest": np.array(clip.digest)}
 
-        files = (path, find_skeleton(path)) if path.suffix.lower() == ".amc" else (path,)
-        key = digest(*map(checksum, files), path.suffix, repr(fps), source_digest("avatar.motion"))
-        known = cached(f"files/{key}", describe)
-        return cls(name, kind, path.resolve(), fps, float(known["seconds"]), str(known["digest"]))
+        file, animation = split_fragment(path)
+        files = (file, find_skeleton(file)) if file.suffix.lower() == ".amc" else (file,)
+        key = digest(*map(checksum, files), file.suffix, repr((animation, fps)), source_digest("avatar.motion"))
+        # A .gltf file's keys lie in other files, for which its checksum does not stand.
+        known = describe() if file.suffix.lower() == ".gltf" else cached(f"files/{key}", describe)
+        source = file.resolve() if animation is None else Path(f"{file.resolve()}#{animation}")
+        return cls(name, kind, source, fps, float(known["seconds"]), str(known["digest"]))
 
     @cached_property
     def label(self) -> str:
         """What stands for this clip in a policy's contract. Unlike `digest`, it is the same in every version."""
-        return checksum(self.source)[:12] if isinstance(self.source, Path) else self.digest
+        if isinstance(self.source, Motion):
+            return self.digest
+        file, animation = split_fragment(self.source)
+        return checksum(file)[:12] + ("" if animation is None else f"#{animation}")
 
     def retargeted(self, shape: BodyShape) -> np.ndarray:
         """What `retarget` gives, `qpos` (T, 35), as float32."""
         name = f"{_body_digest(shape)}/{self.digest}"
         return cached(name, lambda: {"qpos": _retargeter(self)(shape).astype(np.float32)})["qpos"]
+
+
+def _read(path: Path, fps: float | None) -> Motion:
+    """A simulated body cannot walk in place, since its feet hold the floor."""
+    return read_motion(path, fps=fps, travel=True)
 
 
 @lru_cache(maxsize=256)
@@ -78,7 +89,7 @@ def _retargeter(clip: Clip) -> "Retargeter":
 
     if isinstance(clip.source, Motion):
         return Retargeter(clip.source)
-    motion = read_motion(clip.source, fps=clip.fps)
+    motion = _read(clip.source, clip.fps)
     if Clip.of(motion).digest != clip.digest:
         raise ValueError(f"{clip.source} has changed since it was first read")
     return Retargeter(motion)
@@ -91,7 +102,8 @@ Motions = Source | Iterable[Source]
 def resolve_clips(motions: Motions | None = None) -> list[Clip]:
     """The clips of files, folders, Motions, and names of samples or of the library's splits; by default, the samples.
 
-    Clips that would share a name are numbered.
+    A file with several animations gives them all, unless it is written as "hero.glb#run". Clips that would share a
+    name are numbered.
     """
     if motions is None:
         return [Clip.read(path, name, name) for name, path in sample_motions().items()]
@@ -124,7 +136,10 @@ def _clips_of(source: Source) -> list[Clip]:
         return [Clip.read(file, clip.name, clip.kind, clip.fps) for clip, file in listed]
     if path.is_dir():
         return [Clip.read(file, file.relative_to(path).as_posix()) for file in motion_files(path)]
-    if not path.exists():
+    if not split_fragment(path)[0].exists():
         names = ", ".join([*samples, *library.SPLITS])
         raise FileNotFoundError(f"There is no motion at {path}; give a file, a folder, or one of {names}")
-    return [Clip.read(path, path.name)]
+    return [
+        Clip.read(file, file.relative_to(split_fragment(path)[0].parent).as_posix())
+        for file in clips_in(path) or [path]
+    ]

@@ -12,7 +12,7 @@ from avatar.motion.inference import placement
 from avatar.motion.inference.anatomy import identify
 from avatar.motion.inference.limbs import SIDES
 from avatar.motion.inference.proportions import check_t_pose
-from avatar.motion.inference.rest_pose import SPINE, Samples, find_frames, level_feet, standing_frame
+from avatar.motion.inference.rest_pose import SPINE, Samples, at_rest, find_frames, level_feet, standing_frame
 from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, PARENTS, rotate
 
 _SAMPLES = 400
@@ -39,6 +39,8 @@ def convert(capture: Capture, joint_map: Mapping[str, str] | None, up: str | Non
     dropped = placement.count_calibration_frames(
         np.stack(list(opening.positions.values()), axis=1) / opening.leg_length(), capture.fps
     )
+    if capture.authored and not at_rest(sample(values[:1])):
+        dropped = 0
     values = values[dropped:]
     rows = placement.sample_frames(len(values), _SAMPLES)
     samples = sample(values[rows])
@@ -48,6 +50,9 @@ def convert(capture: Capture, joint_map: Mapping[str, str] | None, up: str | Non
         notes.append("The zero pose is not a standing one, so the T-pose was inferred from the movement.")
     if unit is None:
         unit, known = placement.find_unit(leg, capture.unit)
+        if not known and capture.authored and capture.unit:  # a clip that was imported unscaled, and exported again
+            factor, known = placement.find_unit(leg * capture.unit, None)
+            unit = factor * capture.unit
         if not known:
             notes.append("No common unit gives the body a human size, so it was scaled to an average adult's legs.")
     frames = find_frames(samples, standing)

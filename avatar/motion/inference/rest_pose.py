@@ -6,6 +6,7 @@ the coordinates of the file's node. The node's world rotation times that frame i
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -82,6 +83,20 @@ def standing_frame(zero: Samples) -> np.ndarray | None:
     arms = [unit(zero.bone(f"{side}_shoulder", f"{side}_elbow")[0]) @ frame for side in SIDES]
     upright = all(unit(vector) @ frame @ axis > 0.8 for vector, axis in checks)
     return frame if upright and arms[0] @ (arms[1] * (-1, 1, 1)) > 0.9 and arms[0][1] < 0.7 else None
+
+
+def limb_directions(pose: Samples) -> np.ndarray:
+    """(2, 4, 3) along the thigh, shin, upper arm and forearm of each side, in a single pose."""
+    bones = [bone for limb in LIMB_JOINTS.values() for bone in pairwise(limb)]
+    return unit([[pose.bone(f"{side}_{a}", f"{side}_{b}")[0] for a, b in bones] for side in SIDES])
+
+
+def at_rest(pose: Samples) -> bool:
+    """Whether a single pose is a T-pose or an A-pose: standing, with straight legs, and the same on both sides."""
+    if (frame := standing_frame(pose)) is None:
+        return False
+    left, right = limb_directions(pose) @ frame
+    return bool(np.vecdot(left, right * (-1, 1, 1)).min() > 0.99 and left[0] @ left[1] > 0.95)
 
 
 def find_frames(samples: Samples, standing: np.ndarray | None) -> dict[str, np.ndarray]:

@@ -10,10 +10,12 @@ _JOINTS = _TRUNK | {side + bone: f"{side}_{joint}" for side in ("left", "right")
 
 
 def humanoid_bones(glb: Glb) -> dict[str, int]:
-    """The node of each of our joints that VRM 1.0 or 0.x declares. Any other glTF file declares none."""
+    """The node of each of our joints that VRM 1.0, 0.x or a VRM animation declares. Other files declare none."""
     extensions = glb.document.get("extensions", {})
     if "VRMC_vrm" in extensions:
         bones = extensions["VRMC_vrm"]["humanoid"]["humanBones"]
+    elif "VRMC_vrm_animation" in extensions:
+        bones = extensions["VRMC_vrm_animation"].get("humanoid", {}).get("humanBones", {})
     else:
         bones = {bone["bone"]: bone for bone in extensions.get("VRM", {}).get("humanoid", {}).get("humanBones", [])}
     nodes = {joint: bones[name].get("node", -1) for name, joint in _JOINTS.items() if name in bones}

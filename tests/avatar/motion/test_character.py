@@ -119,6 +119,9 @@ def test_every_bone_follows_the_motion(rig, style, rig_nodes, walk, play_gltf, t
     assert errors.mean() < 0.003
     assert errors.max() < 0.02
     np.testing.assert_allclose(character.posed_vertices(motion.poses[20], motion.translations[20]), played, atol=1e-3)
+    if rig is not RIGIFY or options.get("named", True):  # without names, its control bones pass for more limbs
+        limbs, read = [4, 5, 7, 8, 18, 19, 20, 21], avatar.read_motion(tmp_path / "out.glb")
+        np.testing.assert_allclose(read.joints()[:, limbs], motion.joints()[:, limbs], atol=0.03)
 
 
 @pytest.mark.parametrize(("rig", "options"), [("biped", {"matrices": True}), (RIGIFY, {"saved": A_POSE, "unit": 0.01})])
