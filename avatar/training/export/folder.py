@@ -28,6 +28,8 @@ from avatar.training.loop import read_network
 
 OPSET, IR_VERSION = 18, 10
 TOLERANCE = 1e-5  # between ONNX and torch
+#: The batched graph, which refers to weights by their places in the sdf.onnx beside it.
+LINKED_GRAPH = "sdf_batch.onnx"
 
 
 def load_run(run: Path) -> tuple[TorchAvatar, dict[str, History]]:
@@ -53,9 +55,11 @@ def export(model: TorchAvatar, folder: Path, histories: dict[str, History], like
         elif kind == "sdf":
             graph = _sdf_graph(model, example)
         else:
-            graph = _traced(model, function, example, list(CONTRACTS[kind]["outputs"]), batched=True)
+            graph = trace(model, function, example, list(CONTRACTS[kind]["outputs"]), batched=True)
         network = kind.removesuffix("_encoder").removesuffix("_decoder")
-        content = contents[f"{kind}.onnx"] = _finished(graph, model, kind, histories[network]).SerializeToString()
+        content = contents[f"{kind}.onnx"] = finish(
+            graph, model, kind, CONTRACTS[kind], histories[network]
+        ).SerializeToString()
         inputs = {name: value.numpy() for name, value in example.items()}
         outputs = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, inputs)
         for actual, expected in zip(outputs, function(model, *example.values()), strict=True):
@@ -70,6 +74,7 @@ def export(model: TorchAvatar, folder: Path, histories: dict[str, History], like
     with ExitStack() as stack:  # no old file is replaced until all the new ones are written
         for name, content in contents.items():
             stack.enter_context(atomic_path(folder / name)).write_bytes(content)
+        (folder / LINKED_GRAPH).unlink(missing_ok=True)  # it would read the new weights at the old ones' places
 
 
 def _listed(values: np.ndarray) -> Any:
@@ -108,9 +113,10 @@ class _Call(nn.Module):
         return self.function(self, *inputs)
 
 
-def _traced(
+def trace(
     model: TorchAvatar, function: Callable[..., Any], example: dict[str, Tensor], outputs: list[str], batched: bool
 ) -> onnx.GraphProto:
+    """The graph of `function(model, *example.values())`. If `batched`, its inputs' first axis has any length."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -118,7 +124,7 @@ def _traced(
             tuple(example.values()),
             input_names=list(example),
             output_names=outputs,
-            dynamic_shapes=(({0: "N"},),) if batched else None,
+            dynamic_shapes=(({0: "N"},) * len(example),) if batched else None,
             opset_version=OPSET,
             optimize=False,  # it would merge and rename weights, which `avatar.load_torch` reads back by name
             verbose=False,
@@ -138,7 +144,7 @@ def _sdf_graph(model: TorchAvatar, example: dict[str, Tensor]) -> onnx.GraphProt
         return body.joints[0], *body[1:]
 
     inputs = {name: example[name] for name in ("shape", "pose")}
-    traced = _traced(model, condition, inputs, ["local_joints", *Conditioned._fields[1:]], batched=False)
+    traced = trace(model, condition, inputs, ["local_joints", *Conditioned._fields[1:]], batched=False)
     weights = {tensor.name: tensor for tensor in traced.initializer}
     for name, value in model.sdf.state_dict(prefix="sdf.").items():
         weights[name] = numpy_helper.from_array(value.numpy(), name)
@@ -157,7 +163,7 @@ def _sdf_graph(model: TorchAvatar, example: dict[str, Tensor]) -> onnx.GraphProt
 
 
 def _reweighted(path: Path, model: TorchAvatar) -> onnx.GraphProto:
-    """The graph that `_finished` was given for the file `path`, with the weights of `model`."""
+    """The graph that `finish` was given for the file `path`, with the weights of `model`."""
     graph, state = onnx.load_model_from_string(path.read_bytes()).graph, model.state_dict()
     for tensor in graph.initializer:
         if (name := tensor.name.removesuffix(".half")) in state:
@@ -166,7 +172,9 @@ def _reweighted(path: Path, model: TorchAvatar) -> onnx.GraphProto:
     return helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
 
 
-def _finished(graph: onnx.GraphProto, model: TorchAvatar, kind: str, history: History) -> onnx.ModelProto:
+def finish(
+    graph: onnx.GraphProto, model: TorchAvatar, kind: str, contract: dict[str, Any], history: History
+) -> onnx.ModelProto:
     """`graph` with half-precision weights that are widened on loading, with our metadata in place of the exporter's."""
     state, nodes, weights = model.state_dict(), [], []
     for tensor in graph.initializer:
@@ -183,8 +191,6 @@ def _finished(graph: onnx.GraphProto, model: TorchAvatar, kind: str, history: Hi
         graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name="shapegym"
     )
     metadata = {"kind": f"avatar/{kind}", "format_version": str(FORMAT_VERSION)}
-    helper.set_model_props(
-        result, metadata | {"contract": json.dumps(CONTRACTS[kind]), "training": json.dumps(history)}
-    )
+    helper.set_model_props(result, metadata | {"contract": json.dumps(contract), "training": json.dumps(history)})
     onnx.checker.check_model(result, full_check=True)
     return result

@@ -4,49 +4,15 @@ Torch pads every part to the same number of points, which suits a GPU. This grap
 and loops over them in chunks, so that its memory does not grow with their number.
 """
 
-from itertools import count
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from avatar.networks.field import ABSENT, BLEND, FADE, OUTPUT_SCALE, REACH, SOFTNESS, SPHERES, PartField
 from avatar.skeleton import NUM_JOINTS
+from avatar.training.export.onnx_graph import Graph
 
 _CHUNK = 8192
-
-
-class _Graph:
-    """Collects nodes. `graph.Add(a, 1.0)` adds one and returns its output's name; Python values become constants."""
-
-    def __init__(self, prefix: str) -> None:
-        self.nodes: list[NodeProto] = []
-        self._names = (f"{prefix}{index}" for index in count())
-
-    def __getattr__(self, operator: str) -> Any:
-        def add(*inputs: Any, outputs: int | list[str] = 1, **attributes: Any) -> Any:
-            names = [next(self._names) for _ in range(outputs)] if isinstance(outputs, int) else outputs
-            operands = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-            self.nodes.append(helper.make_node(operator, operands, names, **attributes))
-            return names[0] if len(names) == 1 else names
-
-        return add
-
-    def _constant(self, value: Any) -> str:
-        array = np.asarray(value)
-        return self.Constant(
-            value=numpy_helper.from_array(array.astype(np.float32 if array.dtype.kind == "f" else np.int64))
-        )
-
-    def silu(self, values: str) -> str:
-        return self.Mul(values, self.Sigmoid(values))
-
-    def ramp(self, values: str, start: float, end: float) -> str:
-        return self.Clip(self.Div(self.Sub(values, start), end - start), 0.0, 1.0)
-
-    def by_part(self, values: str, columns: int) -> list[str]:
-        """24 matrices from a stack of them."""
-        return self.Split(self.Reshape(values, [-1, columns]), outputs=NUM_JOINTS, num_outputs=NUM_JOINTS)
 
 
 def point_nodes(field: PartField, prefix: str) -> list[NodeProto]:
@@ -54,7 +20,7 @@ def point_nodes(field: PartField, prefix: str) -> list[NodeProto]:
 
     The body's joints are called `local_joints`, and the field's weights go by `prefix` and their names in torch.
     """
-    g = _Graph("outer_")
+    g = Graph("outer_")
     width, split = field.last.weight.shape[1], [field.warp, field.waves]
     weights = {}
     for name in ("first", "first_bias"):
@@ -85,7 +51,7 @@ def point_nodes(field: PartField, prefix: str) -> list[NodeProto]:
 
 
 def _chunk_graph(chunks: str, spheres: str, radii: str, weights: dict[str, list[str]]) -> GraphProto:
-    g = _Graph("chunk_")
+    g = Graph("chunk_")
     points = g.Gather(chunks, "iteration")
     columns = g.Transpose(points)
     squared = g.ReduceSum(g.Mul(columns, columns), [0])
@@ -101,6 +67,41 @@ def _chunk_graph(chunks: str, spheres: str, radii: str, weights: dict[str, list[
     inputs = g.Split(g.Gather(points, rows), counts, outputs=NUM_JOINTS)
     outputs = [_part(g, own, {name: each[part] for name, each in weights.items()}) for part, own in enumerate(inputs)]
 
+    merged = merge(g, coarse, nearest, pairs, rows, outputs)
+
+    again, value = g.Identity("running"), helper.make_tensor_value_info
+    return helper.make_graph(
+        g.nodes,
+        "chunk",
+        [value("iteration", TensorProto.INT64, []), value("running", TensorProto.BOOL, [])],
+        [
+            value(again, TensorProto.BOOL, []),
+            value(merged.distances, TensorProto.FLOAT, ["n"]),
+            value(merged.labels, TensorProto.INT64, ["n"]),
+        ],
+    )
+
+
+class Merged(NamedTuple):
+    """The names of the results of `merge`, and of the values on the way that a gradient needs."""
+
+    distances: str
+    labels: str
+    fade: str  # of each pair, from 0 to 1
+    fine: str  # each pair's distance
+    shares: str  # each pair's weight in the soft minimum, before dividing by the point's total
+    total: str
+    minimum: str  # the soft one
+    ramp: str  # from the spheres, at 0, to the networks
+    smooth: str
+
+
+def merge(g: Graph, coarse: str, nearest: str, pairs: str, rows: str, outputs: list[str]) -> Merged:
+    """Distances and labels (N,), from the spheres' distances `coarse` (24, N) and their minimum `nearest` (N,).
+
+    `pairs` are indices into `coarse` of the routed parts and points, `rows` are their points, and `outputs` are what
+    each part's network gave for them.
+    """
     flat = g.Reshape(coarse, [-1])
     paired = g.GatherElements(flat, pairs)
     fade = g.ramp(g.Sub(paired, g.GatherElements(nearest, rows)), *REACH)
@@ -111,27 +112,16 @@ def _chunk_graph(chunks: str, spheres: str, radii: str, weights: dict[str, list[
         return g.ScatterElements(g.Expand(start, g.Shape(nearest)), rows, values, reduction=reduction)
 
     shares = g.Exp(g.Div(g.Sub(g.GatherElements(gathered(ABSENT, fine, "min"), rows), fine), SOFTNESS))
-    merged = g.Div(gathered(0.0, g.Mul(shares, fine), "add"), gathered(1e-20, shares, "add"))
+    minimum = g.Div(gathered(0.0, g.Mul(shares, fine), "add"), total := gathered(1e-20, shares, "add"))
     ramp = g.ramp(nearest, BLEND[1], BLEND[0])
     smooth = g.Mul(g.Mul(ramp, ramp), g.Sub(3.0, g.Add(ramp, ramp)))
-    distances = g.Add(nearest, g.Mul(smooth, g.Sub(merged, nearest)))
+    distances = g.Add(nearest, g.Mul(smooth, g.Sub(minimum, nearest)))
     scores = g.ScatterElements(g.Add(flat, ABSENT), pairs, g.Add(fine, paired))
     labels = g.ArgMin(g.Reshape(scores, [NUM_JOINTS, -1]), keepdims=0)
-
-    again, value = g.Identity("running"), helper.make_tensor_value_info
-    return helper.make_graph(
-        g.nodes,
-        "chunk",
-        [value("iteration", TensorProto.INT64, []), value("running", TensorProto.BOOL, [])],
-        [
-            value(again, TensorProto.BOOL, []),
-            value(distances, TensorProto.FLOAT, ["n"]),
-            value(labels, TensorProto.INT64, ["n"]),
-        ],
-    )
+    return Merged(distances, labels, fade, fine, shares, total, minimum, ramp, smooth)
 
 
-def _part(g: _Graph, points: str, w: dict[str, str]) -> str:
+def _part(g: Graph, points: str, w: dict[str, str]) -> str:
     """`PartField.surface_distances` for one part."""
     warp = g.silu(g.Gemm(points, w["first_warp"], w["first_bias_warp"]))
     waves = g.Sin(g.Gemm(warp, w["to_phases.weight"], g.Gemm(points, w["first_waves"], w["first_bias_waves"])))
