@@ -132,15 +132,17 @@ def motion_files(folder: Path) -> list[Path]:
     found = [path for path in found if not path.name.endswith(_NOT_MOTIONS) and not path.name.startswith(".")]
     # Text files are motions only if they are DeepMimic's JSON.
     found = [path for path in found if path.suffix.lower() not in _JSON or b'"frames"' in path.read_bytes().lower()]
-    # walk.glb beside walk.bvh is the same clip again, as `avatar animate` leaves it.
-    captures = {path.with_suffix("") for path in found if path.suffix.lower() not in SCENE_SUFFIXES}
-    found = [
-        path for path in found if path.suffix.lower() not in SCENE_SUFFIXES or path.with_suffix("") not in captures
-    ]
-    found = [clip for path in found for clip in _listed(path)]
-    if not found:
+    # walk.glb beside walk.bvh or walk.fbx is the same clip again, as `avatar animate` leaves it.
+    originals = {path.with_suffix("") for path in found if path.suffix.lower() not in SCENE_SUFFIXES}
+    clips = [path for path in found if path.suffix.lower() not in SCENE_SUFFIXES]
+    for suffix in SCENE_SUFFIXES:
+        for path in found:
+            if path.suffix.lower() == suffix and path.with_suffix("") not in originals and (own := _listed(path)):
+                originals.add(path.with_suffix(""))
+                clips += own
+    if not clips:
         raise ValueError(f"{folder} holds no motion files ({', '.join(SUFFIXES)})")
-    return sorted(found)
+    return sorted(clips)
 
 
 def _listed(file: Path) -> list[Path]:

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +63,7 @@ class FbxFile:
         worker = Path(__file__).with_name("fbx_worker.py")
         command = [sys.executable, "-P", "-S", str(worker), str(self.path), *arguments]
         seconds = 60 + self.path.stat().st_size // 200_000
-        environment = os.environ | {"PYTHONPATH": os.fspath(_ufbx_folder())}
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         try:
             done = subprocess.run(command, capture_output=True, timeout=seconds, env=environment)
         except subprocess.TimeoutExpired:
@@ -76,10 +75,3 @@ class FbxFile:
         if "error" in (result := json.loads(text)):
             raise ValueError(f"it is not readable FBX: {result['error']}")
         return result, np.frombuffer(numbers)
-
-
-def _ufbx_folder() -> Path:
-    """Where this process would import ufbx from."""
-    if (spec := find_spec("ufbx")) is None or spec.origin is None:
-        raise ModuleNotFoundError("reading FBX needs ufbx: pip install ufbx", name="ufbx")
-    return Path(spec.origin).parents[1]

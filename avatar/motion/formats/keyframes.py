@@ -65,13 +65,13 @@ def frame_times(
     start, end = keys[0], keys[-1]
     if span is not None and max(start, span[0]) < min(end, span[1]):
         start, end = max(start, span[0]), min(end, span[1])
-        keys = np.union1d(keys[(start < keys) & (keys < end)], [start, end])
-    if (gap := np.diff(keys).max(initial=0)) > MAX_KEY_GAP:
+        keys = keys[(start <= keys) & (keys <= end)]
+    if (gap := np.diff(keys, prepend=start, append=end).max()) > MAX_KEY_GAP:
         raise ValueError(f"it has no key for {gap:,.0f} s, which is over the limit of {MAX_KEY_GAP} s")
     own = (len(densest) - 1) / max(densest[-1] - densest[0], 1e-9)
     rates = [rate for rate in (round(own), round(own, 2), own, stated_fps or 0, *_RATES) if 20 <= rate <= 1000]
     fallback = stated_fps if stated_fps and stated_fps in rates else 60
-    fits = (rate for rate in rates if np.abs(((keys - start) * rate + 0.5) % 1 - 0.5).max() < _SLACK)
+    fits = (rate for rate in rates if np.abs(((keys - start) * rate + 0.5) % 1 - 0.5).max(initial=0) < _SLACK)
     fps = float(next(fits, fallback))
     if (frames := int((end - start) * fps + _SLACK) + 1) > MAX_FRAMES:
         raise ValueError(f"it has {frames:,} frames, over the limit of {MAX_FRAMES:,}")

@@ -323,6 +323,7 @@ def test_a_folder_gives_each_animation_once(write, walk):
     path = write({"left": walk, "right": walk.mirror()})
     avatar.write_motion(walk, "copy.bvh")
     Path(f"copy{path.suffix}").write_bytes(path.read_bytes())
+    Path("hero.vrm").write_bytes(path.read_bytes())
     Glb({"asset": {"version": "2.0"}}).write("scenery.glb")
     names = ["copy.bvh", f"{path}#left", f"{path}#right"]
     assert list(map(str, motion_files(Path()))) == [clip.name for clip in resolve_clips(".")] == names
