@@ -12,6 +12,7 @@ from avatar.cli.motions import parse_joint_map
 from avatar.gltf.character import read_character
 from avatar.gltf.writer import write_animation
 from avatar.motion import read_motion
+from avatar.motion.formats import clip_stem
 from avatar.motion.samples import sample_motions
 from avatar.support.files import OutputGuard, check_output
 
@@ -21,7 +22,7 @@ class Animate:
     """Write a body performing a motion as a skinned, animated GLB, for Blender, three.js or a game engine."""
 
     motion: tyro.conf.Positional[Path] = sample_motions()["walk"]
-    """A BVH, AMC, AMASS npz or DeepMimic file, or a shipped sample, such as walk or dance."""
+    """A motion file, such as walk.bvh, run.fbx or hero.glb#run, or a shipped sample, such as walk or dance."""
     output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
     """The .glb file to write. By default the motion's name, in the current folder."""
     body: tyro.conf.OmitArgPrefixes[BodyOptions] = field(default_factory=BodyOptions)
@@ -37,7 +38,7 @@ class Animate:
 
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(Animate, args=args, prog=prog)
-    output = settings.output or Path(f"{settings.motion.stem}.glb")
+    output = settings.output or Path(f"{clip_stem(settings.motion)}.glb")
     inputs = [settings.motion, settings.character, *settings.body.files]
     check_output(output, (".glb",), inputs)
     guard = OutputGuard(output, prog, inputs, named=settings.output is not None)

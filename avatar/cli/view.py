@@ -16,7 +16,7 @@ class View:
     """Shape a body in a browser, play motions on it, slice through its field, and export it."""
 
     motions: tyro.conf.Positional[tuple[Path, ...]] = ()
-    """BVH, AMC, AMASS npz or DeepMimic files to offer beside the shipped samples. The first one plays."""
+    """BVH, FBX, glTF, AMC, AMASS npz or DeepMimic files to offer beside the samples. The first one plays."""
     body: tyro.conf.OmitArgPrefixes[BodyOptions] = field(default_factory=BodyOptions)
     host: str = "127.0.0.1"
     """The address to listen on. Any other than this lets everyone who can reach it use the viewer."""

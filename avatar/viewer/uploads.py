@@ -9,7 +9,7 @@ from avatar.motion import Motion, read_motion
 from avatar.motion.formats.acclaim import find_skeleton
 
 #: The reader's errors end in advice such as "; give one with the fps option", which a page cannot follow.
-_ADVICE = re.compile(r"; [^;]*(option|joint map)[^;]*$")
+_ADVICE = re.compile(r"; [^;]*(option|joint map|name one)[^;]*$")
 
 
 def read_upload(name: str, content: bytes, skeleton: tuple[str, bytes] | None) -> Motion:

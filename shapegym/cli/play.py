@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import tyro
 
 import avatar
-from avatar.motion.formats import SUFFIXES as MOTION_SUFFIXES
+from avatar.motion.formats import is_motion_file
 from avatar.motion.samples import sample_motions
 from avatar.support.files import check_output
 from shapegym.body.avatars import read_avatar
@@ -36,7 +36,7 @@ class Play:
     """Show a policy, or a motion file retargeted to each body. In the window, drag to orbit and scroll to zoom."""
 
     source: tyro.conf.Positional[str]
-    """A shipped policy such as reach, an ONNX file, a run folder, or a motion (BVH, AMC, AMASS, DeepMimic)."""
+    """A shipped policy such as reach, an ONNX file, a run folder, or a motion (walk.bvh, hero.glb#run)."""
     output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
     """Instead of a window: a video (.mp4, .gif), a film strip (.png), a skinned .glb, or a motion (.bvh, .npz)."""
     legs: float = 1.0
@@ -152,7 +152,7 @@ def play(command: Play) -> None:
         raise ValueError(f"episodes must be at least 1, not {command.episodes}")
     source = Path(command.source)
     sample = command.source in sample_motions() and command.source not in BUILT_IN
-    is_motion = (sample or source.suffix.lower() in MOTION_SUFFIXES) and not source.is_dir()
+    is_motion = (sample or is_motion_file(source)) and not source.is_dir()
     policy = None if is_motion else load_policy(command.source)
     if policy and command.skills:
         raise ValueError("--skills is for motion files; a policy names its own skills")

@@ -1,6 +1,7 @@
 """Reading and writing motion files, by their suffix."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -106,6 +107,12 @@ def _check_file(path: Path) -> None:
 def is_motion_file(path: str | os.PathLike[str]) -> bool:
     """Whether `path` is named as the files of `read_motion` are."""
     return split_fragment(path)[0].suffix.lower() in SUFFIXES
+
+
+def clip_stem(path: Path) -> str:
+    """A name for files that are made from a clip: "hero" for hero.fbx, and "hero-run" for hero.fbx#run."""
+    file, animation = split_fragment(path)
+    return file.stem if not animation else file.stem + "-" + re.sub(r"[^\w.-]+", "_", animation)
 
 
 def animation_names(path: str | os.PathLike[str]) -> list[str]:

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 import avatar
 import shapegym.cli
 from avatar import read_motion
+from avatar.cli import main
 from avatar.motion.clip import AVERAGE_JOINTS
 from avatar.motion.formats import motion_files
 from avatar.support.glb import Glb, read_glb
@@ -330,6 +331,23 @@ def test_a_folder_gives_each_animation_once(write, walk):
     clips = resolve_clips(path)
     assert [clip.name for clip in clips] == names[1:]
     assert len({clip.digest for clip in clips}) == len({clip.label for clip in clips}) == 2
+
+
+def test_commands_take_a_named_animation_and_spare_its_file(rig_nodes, walk, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    content = write_glb(Path("hero.glb"), rig_nodes("mixamo"), {"left": walk, "a.b": walk.mirror()}).read_bytes()
+    main(["motions", "info", "hero.glb"])
+    assert "'hero.glb#a.b'" in capsys.readouterr().out
+    main(["motions", "convert", "hero.glb", "--animation", "a.b", "-o", "out.npz"])
+    assert_same(read_motion("out.npz"), walk.mirror())
+    shapegym.cli.main(["play", "hero.glb#a.b", "--physics", "-o", "simulated.npz"])
+    assert read_motion("simulated.npz").translations[-1, 2] > 0.5
+    main(["animate", "hero.glb#a.b", "--spacing", "0.03"])
+    assert read_motion("hero-a.b.glb").duration == pytest.approx(walk.duration)
+    for program, command in ((main, "animate"), (shapegym.cli.main, "play")):
+        with pytest.raises(SystemExit, match="also an input"):
+            program([command, "hero.glb#left", "-o", "hero.glb"])
+    assert Path("hero.glb").read_bytes() == content
 
 
 def test_a_crash_of_the_fbx_parser_is_an_error(tmp_path, monkeypatch):
