@@ -10,7 +10,11 @@ from avatar.support.extras import require_extra
 if TYPE_CHECKING:
     from avatar.fitting.collision import scene_collision, self_intersection
     from avatar.fitting.fit import fit
+    from avatar.fitting.inputs.cameras import Camera, read_cameras
+    from avatar.fitting.inputs.keypoints import read_keypoints
     from avatar.fitting.inputs.scans import read_scan
+    from avatar.fitting.keypoints.fit import fit_keypoints
+    from avatar.fitting.keypoints.track import track_keypoints
     from avatar.fitting.personal.finetune import finetune
     from avatar.fitting.result import Fit, load_fit
     from avatar.fitting.tracking.track import Track, track
@@ -33,6 +37,11 @@ _LAZY = {
     "Fit": "fitting.result",
     "load_fit": "fitting.result",
     "read_scan": "fitting.inputs.scans",
+    "fit_keypoints": "fitting.keypoints.fit",
+    "track_keypoints": "fitting.keypoints.track",
+    "read_keypoints": "fitting.inputs.keypoints",
+    "Camera": "fitting.inputs.cameras",
+    "read_cameras": "fitting.inputs.cameras",
     "scene_collision": "fitting.collision",
     "self_intersection": "fitting.collision",
     "load_torch": "networks.model",
@@ -43,22 +52,27 @@ _LAZY = {
 __all__ = [
     "JOINT_NAMES",
     "Avatar",
+    "Camera",
     "Fit",
     "Motion",
     "Track",
     "finetune",
     "fit",
+    "fit_keypoints",
     "from_smpl",
     "load",
     "load_fit",
     "load_torch",
+    "read_cameras",
     "read_character",
+    "read_keypoints",
     "read_motion",
     "read_scan",
     "scene_collision",
     "self_intersection",
     "to_smpl",
     "track",
+    "track_keypoints",
     "write_animation",
     "write_motion",
 ]

@@ -9,6 +9,7 @@ COMMANDS = {
     "animate": "write a body performing a motion as a skinned GLB",
     "fit": "find the shape, pose and placement of the person in a point cloud or mesh",
     "track": "follow a person through a folder of point clouds, and write the motion",
+    "keypoints": "fit a body to a pose detector's keypoints or to markers, and write the motion",
     "finetune": "make a personal avatar from raw or clothed scans",
     "view": "shape, animate, slice and export a body in a browser",
     "train": "train an avatar on Anny's bodies or on your own SMPL model",
