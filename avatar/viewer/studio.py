@@ -116,7 +116,7 @@ class Studio:
 
     def _offer_upload(self, client: Any) -> None:
         """Each page has a button of its own: viser replays a shared one's progress to every page that loads later."""
-        hint = "A BVH, AMASS npz or DeepMimic file, or an ASF file and then its AMC files"
+        hint = "A BVH, FBX, GLB, AMASS npz or DeepMimic file, or an ASF file and then its AMC files"
         self._stage.on(client.gui.add_upload_button("Open a motion", hint=hint, order=1e6 + 0.5).on_upload, self._open)
 
     def _open(self, event: Any) -> None:
