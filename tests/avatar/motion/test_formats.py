@@ -202,7 +202,7 @@ def test_deep_json_and_other_files_are_refused(tmp_path):
     for name, text, message in (
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.json", '{"Frames": [[1, 2, 3]]}', "frame 0: it has 3 values"),
-        ("a.fbx", "Kaydara", "must end in one of .bvh"),
+        ("a.dae", "Kaydara", "must end in one of .bvh"),
         ("a.npz", "PK\3\4", "not a complete npz"),
     ):
         (tmp_path / name).write_text(text)
