@@ -11,26 +11,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from tempfile import TemporaryDirectory
+from typing import Any, Literal, get_args
 
 import igl
 import numpy as np
 import onnxruntime
 import trimesh
 import tyro
+from igl.predicates import find_self_intersections
+from scipy.spatial import ConvexHull
 
 import avatar
 from avatar.runtime.meshing import mesh_body
-from avatar.skeleton import MIRROR, PARENTS, axis_angle_to_matrix, unit
+from avatar.skeleton import JOINT_INDEX, MIRROR, PARENTS, axis_angle_to_matrix, unit
 from avatar.training.bodies.meshes import Bodies
 from avatar.training.dataset import Source, load_test_set, withheld_set
 
-Part = Literal["speed", "calls", "memory", "priors", "invariants", "parity"]
+Part = Literal["speed", "calls", "memory", "priors", "invariants", "parity", "template", "girths"]
 
 
 @dataclass(frozen=True)
 class Settings:
-    parts: tuple[Part, ...] = ("speed", "calls", "memory", "priors", "invariants", "parity")
+    parts: tuple[Part, ...] = get_args(Part)
     model: Path | None = None
     """An exported avatar, instead of the shipped one."""
     data: Path | None = None
@@ -88,9 +91,11 @@ def calls(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
         "gradient at 1,000 points": partial(model.gradient, skin.vertices[:1000], shape),
         "mesh at 5 mm": partial(model.mesh, shape, pose),
         "skin": partial(model.skin, shape),
-        "Skin.posed_vertices": partial(skin.posed_vertices, pose),
+        "template": partial(model.template, shape),
+        "Template.posed_vertices": partial(model.template(shape).posed_vertices, pose),
         "measure": partial(model.measure, shape),
         "shape_from_measurements": partial(model.shape_from_measurements, height=1.8, weight=85),
+        "  with three girths": partial(model.shape_from_measurements, height=1.8, chest=1.05, waist=0.85, hips=1.0),
         "shape_from_surface": partial(model.shape_from_surface, bodies.vertices[0], bodies.joints[0]),
     }
     for name, function in functions.items():
@@ -174,6 +179,77 @@ def parity(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
         expected = module(*map(torch.tensor, (points, shape, pose))).numpy()
         worst = max(worst, np.abs(model.sdf(points, shape, pose) - expected).max())
     print(f"ONNX against torch at 400,000 points on 20 bodies: at most {worst:.1e} m")
+
+
+def template(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
+    """Distances are taken at 2,000 vertices and at 2,000 points spread evenly over the triangles."""
+    rng, average, rows = np.random.default_rng(0), model.template(), []
+    faces, usual = average.welded[average.faces], average.posed().face_normals
+    for seed, pose in enumerate(rng.choice(poses, 50)):
+        shape, start = model.sample_shape(seed), time.process_time()
+        skin = model.template(shape)
+        seconds, some = time.process_time() - start, rng.choice(len(skin.vertices), 2000, replace=False)
+        mesh = trimesh.Trimesh(skin.vertices, faces, process=False)
+        spread = np.abs(model.sdf(trimesh.sample.sample_surface(mesh, 2000, seed=seed)[0], shape))
+        row = {
+            "made in, ms of processor time": 1000 * seconds,
+            "vertices from the field, mm": 1000 * np.abs(model.sdf(skin.vertices[some], shape)).mean(),
+            "surface from the field, mm": 1000 * spread.mean(),
+            "its farthest point, mm": 1000 * spread.max(),
+            "vertices when posed, mm": 1000 * np.abs(model.sdf(skin.posed_vertices(pose)[some], shape, pose)).mean(),
+            "pairs of crossing triangles": len(find_self_intersections(mesh.vertices, faces)[1]),
+            "flipped from the average's": (np.vecdot(mesh.face_normals, usual) <= 0).sum(),
+            "edges folded over 150 degrees": (mesh.face_adjacency_angles > np.radians(150)).sum(),
+        }
+        rows.append(list(row.values()))
+    print(f"{len(rows)} sampled templates of {len(skin.vertices):,} vertices: mean, largest")
+    for name, values in zip(row, np.transpose(rows), strict=True):
+        print(f"{name:<32}{values.mean():10.2f}{values.max():10.2f}")
+    with TemporaryDirectory() as folder:
+        avatar.write_animation(skin, skin.retarget(avatar.read_motion("walk")), path := Path(folder, "walk.glb"))
+        print(f"its GLB with the sample walk: {path.stat().st_size:,} bytes")
+
+
+def tape(mesh: trimesh.Trimesh, through: np.ndarray, normal: Any) -> float:
+    """Around the loop of trimesh's section whose middle is nearest to the point `through`."""
+    loop = min(mesh.section(normal, through).discrete, key=lambda each: np.linalg.norm(each.mean(axis=0) - through))
+    return ConvexHull(trimesh.transform_points(loop, trimesh.geometry.plane_transform(through, normal))[:, :2]).area
+
+
+def true_measures(bodies: Bodies, index: int) -> dict[str, float]:
+    """Of a true mesh, with no code or landmark of the product's: levels come from its joints and its outline."""
+    arms_down = np.zeros((24, 3))
+    arms_down[[16, 17], 2] = -0.8, 0.8
+    mesh, lowered = bodies.posed(index, 0 * arms_down), bodies.posed(index, arms_down)
+    at = dict(zip(JOINT_INDEX, bodies.joints[index], strict=True))
+    (_, y, z), (across, up, ahead) = mesh.vertices.T, bodies.vertices.mean(axis=0).T
+    nipple = np.where((np.abs(up - 0.33) < 0.05) & (np.abs(across) > 0.04), ahead, -1).argmax()
+    crotch = y[np.abs(across) < 1e-5].min()
+    seat = y[np.where((y > crotch) & (y < at["spine1"][1]), z, 1).argmin()]
+    neck = at["head"] - at["neck"]
+    return {
+        "chest": tape(lowered, lowered.vertices[nipple] * (0, 1, 0), (0, 1, 0)),
+        "waist": tape(mesh, (at["spine1"] + at["spine2"]) / 2, (0, 1, 0)),
+        "hips": tape(mesh, np.array([0, seat, 0]), (0, 1, 0)),
+        "thigh": tape(mesh, np.array([at["left_hip"][0], crotch - 0.02, 0]), (0, 1, 0)),
+        "upper_arm": tape(mesh, (at["left_shoulder"] + at["left_elbow"]) / 2, (1, 0, 0)),
+        "neck": min(tape(mesh, at["neck"] + share * neck, unit(neck)) for share in np.linspace(0.1, 0.6, 11)),
+        "inseam": crotch - y.min(),
+    }
+
+
+def girths(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
+    errors = []
+    for index in range(30):
+        points = trimesh.sample.sample_surface(bodies.posed(index, np.zeros((24, 3))), 3000, seed=0)[0]
+        measured, truth = (
+            model.measure(model.shape_from_surface(points, bodies.joints[index])),
+            true_measures(bodies, index),
+        )
+        errors.append([1000 * abs(getattr(measured, name) - value) for name, value in truth.items()])
+    print(f"{len(errors)} unseen bodies against their true meshes, mm: mean, largest, bodies over 10")
+    for name, values in zip(truth, np.transpose(errors), strict=True):
+        print(f"{name:<32}{values.mean():10.1f}{values.max():10.1f}{(values > 10).sum():10}")
 
 
 if __name__ == "__main__":

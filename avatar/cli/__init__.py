@@ -7,6 +7,7 @@ from avatar.support.commands import dispatch
 COMMANDS = {
     "mesh": "write a body as OBJ, PLY, STL, GLB or PNG",
     "animate": "write a body performing a motion as a skinned GLB",
+    "measure": "print the height, weight, lengths and girths of a shape, a fit or a scan",
     "fit": "find the shape, pose and placement of the person in a point cloud or mesh",
     "track": "follow a person through a folder of point clouds, and write the motion",
     "keypoints": "fit a body to a pose detector's keypoints or to markers, and write the motion",

@@ -14,6 +14,7 @@ from avatar.gltf.writer import write_animation
 from avatar.motion import read_motion
 from avatar.motion.formats import clip_stem
 from avatar.motion.samples import sample_motions
+from avatar.runtime.skin import Skin
 from avatar.support.files import OutputGuard, check_output
 
 
@@ -32,8 +33,8 @@ class Animate:
     """The character's bones that are matched wrongly, each as ours=theirs, such as left_knee=Bone.012."""
     fps: float | None = None
     """Keyframes a second. By default the motion's own."""
-    spacing: float = 0.006
-    """Of the mesh's grid, in metres."""
+    spacing: float | None = None
+    """Mesh the field on a grid so many metres apart, such as 0.006, instead of using the template."""
 
 
 def main(args: Sequence[str], prog: str) -> None:
@@ -50,7 +51,7 @@ def main(args: Sequence[str], prog: str) -> None:
     motion = motion if settings.fps is None else motion.resample(settings.fps)
     if settings.character is None:
         model, shape = settings.body.build()
-        skin = model.skin(shape, spacing=settings.spacing)
+        skin: Skin = model.template(shape) if settings.spacing is None else model.skin(shape, spacing=settings.spacing)
     else:
         skin = read_character(settings.character, parse_joint_map(settings.joints))
     with guard:

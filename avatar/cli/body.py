@@ -8,6 +8,7 @@ import numpy as np
 from avatar.fitting.result import Fit, load_fit, load_person
 from avatar.runtime.contract import PERSONAL_FIT, SHAPE_SIZE
 from avatar.runtime.inputs import read_array
+from avatar.runtime.measuring import RANGES
 from avatar.runtime.model import Avatar, load
 
 
@@ -33,6 +34,20 @@ class BodyOptions:
     """From the shoulder joint to the wrist, in metres."""
     shoulder_width: float | None = None
     """Between the shoulder joints, in metres."""
+    chest: float | None = None
+    """The girth through the bust points, in metres."""
+    waist: float | None = None
+    """The girth midway between the lowest rib and the hip bone, in metres."""
+    hips: float | None = None
+    """The girth where the buttocks reach farthest back, in metres."""
+    thigh: float | None = None
+    """The girth just below the buttock, in metres."""
+    upper_arm: float | None = None
+    """The girth midway between the shoulder and the elbow, in metres."""
+    neck: float | None = None
+    """The girth at the Adam's apple, in metres."""
+    inseam: float | None = None
+    """From the soles to the crotch, in metres."""
 
     @property
     def files(self) -> list[Path | None]:
@@ -56,6 +71,5 @@ class BodyOptions:
             shape = model.sample_shape(self.seed)
         if self.shape is not None:
             shape = read_array(self.shape, SHAPE_SIZE)
-        names = ("height", "weight", "leg_length", "arm_length", "shoulder_width")
-        wanted = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        wanted = {name: getattr(self, name) for name in RANGES if getattr(self, name) is not None}
         return model, model.shape_from_measurements(**wanted, like=shape) if wanted else shape

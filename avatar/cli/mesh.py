@@ -34,6 +34,8 @@ class Mesh:
     """The frame of the motion file, counted from 0."""
     spacing: float = 0.005
     """Of the grid, in metres. 0.0025 shows the face and fingers in full."""
+    template: bool = False
+    """Write the template instead: the same vertices and triangles for every body, with texture coordinates."""
 
 
 def main(args: Sequence[str], prog: str) -> None:
@@ -49,10 +51,12 @@ def main(args: Sequence[str], prog: str) -> None:
     if fit is not None and settings.pose is None and not settings.t_pose:
         pose = fit.pose
     model, shape = settings.body.build()
-    surface = model.mesh(shape, pose, spacing=settings.spacing)
+    surface = (
+        model.template(shape).posed(pose) if settings.template else model.mesh(shape, pose, spacing=settings.spacing)
+    )
     litres = 1000 * surface.volume
     if fit is not None and settings.in_scan:
-        surface.vertices = fit.to_scan(surface.vertices + fit.translation)
+        surface.apply_translation(fit.translation).apply_transform(fit.transform)
     with guard, atomic_path(output) as scratch:
         if scratch.suffix.lower() == ".png":
             picture(surface).save(scratch)

@@ -1,4 +1,4 @@
-"""The base colour that glTF's materials and textures give each vertex."""
+"""The base colour that glTF's materials and textures give each vertex, and adding a texture."""
 
 import io
 from collections.abc import Iterable
@@ -37,6 +37,13 @@ def vertex_colours(glb: Glb, primitives: Iterable[Primitive]) -> np.ndarray:
                 colour = colour * (_sample(images[sources[0]], sampler, _coordinates(primitive, use)) / 255) ** _GAMMA
         colours.append(colour)
     return (255 * np.vstack(colours).clip(0, 1) ** (1 / _GAMMA)).round().astype(np.uint8)
+
+
+def add_texture(glb: Glb, picture: Image.Image) -> int:
+    """Append `picture` as a JPEG, and return its texture's index."""
+    picture.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=90)
+    image = glb.append("images", {"bufferView": glb.add_view(file.getvalue()), "mimeType": "image/jpeg"})
+    return glb.append("textures", {"source": image})
 
 
 def _pixels(glb: Glb, index: int) -> np.ndarray:

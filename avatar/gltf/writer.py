@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from avatar.gltf.character import Character
+from avatar.gltf.materials import add_texture
 from avatar.motion import Motion
 from avatar.runtime.skin import Skin
+from avatar.runtime.template import Template
 from avatar.skeleton import (
     JOINT_NAMES,
     NUM_JOINTS,
@@ -55,7 +57,13 @@ def _skinned_mesh(skin: Skin) -> Glb:
         "JOINTS_0": glb.add(skin.bones, "<u1", VERTEX_DATA),
         "WEIGHTS_0": glb.add(skin.weights, target=VERTEX_DATA),
     }
-    primitive = {"attributes": attributes, "indices": glb.add(skin.faces.ravel(), "<u4", INDEX_DATA), "material": 0}
+    material: dict[str, Any] = {"baseColorFactor": [0.62, 0.65, 0.7, 1], "metallicFactor": 0, "roughnessFactor": 0.7}
+    if isinstance(skin, Template):
+        attributes["TEXCOORD_0"] = glb.add(skin.uv * (1, -1) + (0, 1), target=VERTEX_DATA)  # glTF counts from the top
+        if skin.texture is not None:
+            material |= {"baseColorFactor": [1, 1, 1, 1], "baseColorTexture": {"index": add_texture(glb, skin.texture)}}
+    indices = glb.add(skin.faces.ravel(), "<u2" if len(skin.vertices) < 2**16 else "<u4", INDEX_DATA)
+    primitive = {"attributes": attributes, "indices": indices, "material": 0}
     inverse_binds = np.tile(np.eye(4), (NUM_JOINTS, 1, 1))
     inverse_binds[:, 3, :3] = -joints  # glTF stores matrices by column
     nodes: list[dict[str, Any]] = []
@@ -63,7 +71,6 @@ def _skinned_mesh(skin: Skin) -> Glb:
         nodes.append({"name": name, "translation": (joints[joint] - (joints[parent] if joint else 0)).tolist()})
         if joint:
             nodes[parent].setdefault("children", []).append(joint)
-    material = {"baseColorFactor": [0.62, 0.65, 0.7, 1], "metallicFactor": 0, "roughnessFactor": 0.7}
     glb.document.update(
         scenes=[{"nodes": [0, NUM_JOINTS]}],
         nodes=[*nodes, {"name": "body", "mesh": 0, "skin": 0}],

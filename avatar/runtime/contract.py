@@ -11,6 +11,8 @@ POSE_CODE_SIZE = 32
 MODEL_CARD = "model_card.json"
 #: The fit inside a personal avatar's folder: the body that the folder stands for.
 PERSONAL_FIT = "fit.json"
+#: The colours of the scans that a personal avatar was made from, if they had any, in the template's layout.
+PERSONAL_TEXTURE = "texture.jpg"
 
 _FRAME = "SMPL's 24 joints, Y up, facing +Z, left at +X, metres"
 #: Each file's inputs and outputs, by the file's stem. The same text is in its metadata.

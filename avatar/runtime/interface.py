@@ -1,4 +1,4 @@
-"""The part of an `Avatar` that its measuring and encoding are built on."""
+"""The part of an `Avatar` that its template, measuring and encoding are built on."""
 
 from typing import TYPE_CHECKING, Protocol
 
@@ -10,9 +10,15 @@ if TYPE_CHECKING:
 
 
 class BodyModel(Protocol):
-    """A T-posed body for each shape. `Avatar` documents the methods."""
+    """A body for each shape. `Avatar` documents the methods."""
 
-    def sdf(self, points: ArrayLike, shape: ArrayLike) -> np.ndarray: ...
+    sha256: str
+
+    def __hash__(self) -> int: ...
+
+    def sdf(self, points: ArrayLike, shape: ArrayLike, pose: ArrayLike | None = None) -> np.ndarray: ...
+
+    def gradient(self, points: ArrayLike, shape: ArrayLike, pose: ArrayLike | None = None) -> np.ndarray: ...
 
     def joints(self, shape: ArrayLike) -> np.ndarray: ...
 

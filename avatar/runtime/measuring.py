@@ -1,53 +1,74 @@
-"""A body's measurements in real units, and the shape that has given ones."""
+"""A body's measurements in real units, and how they change with its shape."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import trimesh
+from scipy.spatial import KDTree
 
 from avatar.runtime.contract import SHAPE_SIZE, SKELETON_SIZE
-from avatar.runtime.inputs import checked
 from avatar.runtime.interface import BodyModel
+from avatar.runtime.tape import TAPES, Tailor
+from avatar.runtime.template_fitting import closed_vertices, normal_modes
+from avatar.runtime.template_space import template_space
 from avatar.skeleton import both
 
 DENSITY = 1000.0  # kg/m^3: a body with air in its lungs just floats
-#: The measurements that can be asked for: their unit and range.
+#: The unit of each of the `Measurements`, and the range in which it can be asked for.
 RANGES = {
     "height": ("m", 1.2, 2.3),
     "weight": ("kg", 25.0, 180.0),
     "leg_length": ("m", 0.5, 1.35),
     "arm_length": ("m", 0.3, 0.8),
     "shoulder_width": ("m", 0.22, 0.52),
+    "chest": ("m", 0.55, 1.7),
+    "waist": ("m", 0.45, 1.8),
+    "hips": ("m", 0.6, 1.8),
+    "thigh": ("m", 0.28, 1.1),
+    "upper_arm": ("m", 0.14, 0.65),
+    "neck": ("m", 0.22, 0.6),
+    "inseam": ("m", 0.42, 1.25),
 }
-_BODY_MASS_INDEX = (12.0, 80.0)  # kg/m^2
-_TOLERANCE = 0.001  # relative
-_FARTHEST = 10.0  # from the starting shape; the 96 numbers of a training body have about this length
+_SPACING = 0.008
 _STEP = 0.05
-_NEAR = 0.7  # a change of shape after which the Jacobian still holds
+_STRAY = 0.01  # metres by which the field's movement for one unit of shape may differ from the template's
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """Of the body in its T-pose, in metres and kilograms."""
+    """Of the body in its T-pose, in metres and kilograms. From `chest` on they are a tailor's, after ISO 8559-1."""
 
     height: float  #: From the soles to the crown.
     weight: float  #: The volume at the density of water.
     leg_length: float  #: From the soles to the hip joints.
     arm_length: float  #: From the shoulder joint through the elbow to the wrist.
     shoulder_width: float  #: Between the shoulder joints.
+    chest: float  #: The level girth through the bust points, with the arms lowered.
+    waist: float  #: The level girth midway between the lowest rib and the crest of the hip bone.
+    hips: float  #: The level girth where the buttocks reach farthest back.
+    thigh: float  #: The level girth just below the gluteal fold.
+    upper_arm: float  #: The girth midway between the shoulder and the elbow.
+    neck: float  #: The least girth about the Adam's apple, square to the neck.
+    inseam: float  #: From the soles straight up to the crotch.
 
 
-def measure(model: BodyModel, shape: np.ndarray) -> Measurements:
-    surface = model.mesh(shape, spacing=0.008)
+def measure(model: BodyModel, shape: np.ndarray, names: list[str]) -> dict[str, float]:
+    """The measurements `names`, and perhaps others."""
+    surface, joints = model.mesh(shape, spacing=_SPACING), model.joints(shape)
     sole, crown = surface.bounds[:, 1]
-    return _measurements(model.joints(shape), sole, crown, surface.volume)
+    values = sizes(joints, sole, crown, surface.volume)
+    if not set(names).isdisjoint(TAPES):
+        values |= Tailor(template_space(), closed_vertices(model, shape, joints), joints).measure(names)
+    return values
 
 
-def _measurements(joints: np.ndarray, sole: float, crown: float, volume: float) -> Measurements:
+def sizes(joints: np.ndarray, sole: float, crown: float, volume: float) -> dict[str, float]:
+    """The measurements that need no tape."""
     hips, shoulders, elbows, wrists = (joints[both(name)] for name in ("hip", "shoulder", "elbow", "wrist"))
     arms = np.linalg.norm(elbows - shoulders, axis=1) + np.linalg.norm(wrists - elbows, axis=1)
     across = np.linalg.norm(shoulders[0] - shoulders[1])
-    return Measurements(*map(float, (crown - sole, DENSITY * volume, hips[:, 1].mean() - sole, arms.mean(), across)))
+    values = crown - sole, DENSITY * volume, hips[:, 1].mean() - sole, arms.mean(), across
+    return dict(zip(RANGES, map(float, values), strict=False))
 
 
 def linearised(model: BodyModel, shape: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -55,68 +76,32 @@ def linearised(model: BodyModel, shape: np.ndarray, names: list[str]) -> tuple[n
 
     One mesh is enough: when the shape changes, the surface moves outwards by as much as the distance there falls.
     """
-    surface = model.mesh(shape, spacing=0.008)
+    surface = model.mesh(shape, spacing=_SPACING)
     heights = surface.vertices[:, 1]
     probes = np.vstack(
         [surface.vertices[[heights.argmin(), heights.argmax()]], trimesh.sample.sample_surface(surface, 600, seed=0)[0]]
     )
-    start, volume, area, rows = model.sdf(probes, shape), surface.volume, surface.area, []
     shapes = shape + _STEP * np.eye(SHAPE_SIZE + 1, SHAPE_SIZE, -1)
-    for changed, joints in zip(shapes, model.decode_skeletons(shapes[:, :SKELETON_SIZE]), strict=True):
-        growth = start - model.sdf(probes, changed)
-        values = _measurements(
-            joints, probes[0, 1] - growth[0], probes[1, 1] + growth[1], volume + area * growth[2:].mean()
-        )
-        rows.append(np.log([getattr(values, name) for name in names]))
-    return rows[0], (np.array(rows[1:]) - rows[0]).T / _STEP
+    joints = model.decode_skeletons(shapes[:, :SKELETON_SIZE])
+    distances = np.array([model.sdf(probes, changed) for changed in shapes])
+    growth = distances[0] - distances
+    soles, crowns = probes[0, 1] - growth[:, 0], probes[1, 1] + growth[:, 1]
+    rows = list(map(sizes, joints, soles, crowns, surface.volume + surface.area * growth[:, 2:].mean(axis=1)))
+    if not set(names).isdisjoint(TAPES):
+        for row, *body in zip(rows, _templates(model, shapes, joints, probes, growth), joints, strict=True):
+            row |= Tailor(template_space(), *body).measure(names)
+    logarithms = np.log([[row[name] for name in names] for row in rows])
+    return logarithms[0], (logarithms[1:] - logarithms[0]).T / _STEP
 
 
-def solve_shape(model: BodyModel, wanted: dict[str, float], like: np.ndarray) -> np.ndarray:
-    """The shape nearest to `like` with the `wanted` measurements, by Newton steps of least length."""
-    for name, value in wanted.items():
-        unit, low, high = RANGES[name]
-        if not low <= checked(name, value) <= high:
-            raise ValueError(f"{name} must be between {low:g} and {high:g} {unit}, not {value:g}")
-    if "height" in wanted and "weight" in wanted:
-        _check_build(wanted["height"], wanted["weight"])
-    shape, target = like.astype(np.float32), np.log(list(wanted.values()))
-    step, names = np.full(SHAPE_SIZE, np.inf), [*wanted, "height", "weight"]
-    for iteration in range(15):
-        if np.linalg.norm(step) > _NEAR:
-            values, jacobian = linearised(model, shape, names)
-            jacobian = jacobian[: len(wanted)]
-        else:
-            measured = measure(model, shape)
-            values = np.log([getattr(measured, name) for name in names])
-        values, (height, weight) = np.split(values, [len(wanted)])
-        if np.all(np.abs(values - target) < _TOLERANCE):
-            _check_build(np.exp(height), np.exp(weight), slack=4 * _TOLERANCE)
-            return shape
-        # The first steps also slide towards `like`; the later ones only correct, which always settles.
-        anchor = like if iteration < 3 and np.linalg.norm(step) > _NEAR else shape
-        step = anchor - shape + np.linalg.pinv(jacobian) @ (target - values + jacobian @ (shape - anchor))
-        shape = (shape + step * min(1, 3 / np.linalg.norm(step))).astype(np.float32)
-        if np.linalg.norm(shape - like) > _FARTHEST:
-            break
-    # The Lagrange multipliers say which measurements pull the shape hardest, and which way.
-    values, jacobian = linearised(model, like, list(wanted))
-    pulls = np.linalg.lstsq(jacobian @ jacobian.T, target - values)[0] * np.linalg.norm(jacobian, axis=1)
-    advice = " or ".join(
-        f"{'lower' if pull > 0 else 'raise'} the {name}"
-        for name, pull in zip(wanted, pulls, strict=True)
-        if abs(pull) > 0.5 * np.abs(pulls).max()
-    )
-    asked = ", ".join(f"{name} {value:g} {RANGES[name][0]}" for name, value in wanted.items())
-    raise ValueError(f"the avatar knows no body with these measurements ({asked}); {advice}".replace("_", " "))
-
-
-def _check_build(height: float, weight: float, slack: float = 0.0) -> None:
-    """The field will draw a 25 kg body of any height, so the solver alone does not refuse one."""
-    least, most = (index * height**2 for index in _BODY_MASS_INDEX)
-    if not least * (1 - slack) <= weight <= most * (1 + slack):
-        advice = (
-            f"raise the weight to {np.ceil(least):g} kg or lower the height"
-            if weight < least
-            else f"lower the weight to {np.floor(most):g} kg or raise the height"
-        )
-        raise ValueError(f"no body is {height:.3g} m tall and weighs {weight:.3g} kg; {advice}")
+def _templates(
+    model: BodyModel, shapes: np.ndarray, joints: np.ndarray, probes: np.ndarray, growth: np.ndarray
+) -> np.ndarray:
+    """(N, C, 3) the template of each of `shapes`, which are near the first and outgrow it by so much at `probes`."""
+    space, vertices = template_space(), closed_vertices(model, shapes[0], joints[0])
+    changes = space.coefficients(joints, shapes) - space.coefficients(joints[0], shapes[0])
+    if model.sha256 != space.field_sha256:  # its numbers may mean something else
+        modes = normal_modes(vertices, KDTree(vertices).query(probes)[1])
+        normal_equations = modes.T @ modes + _STRAY**2 * np.eye(SHAPE_SIZE)
+        changes += np.linalg.solve(normal_equations, modes.T @ (growth.T - modes @ changes.T)).T
+    return vertices + space.mirrored(np.tensordot(changes, space.modes, 1))

@@ -1,6 +1,7 @@
 """The zero set of a field as a watertight mesh."""
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,8 +29,7 @@ def mesh_body(sdf: Field, joints: np.ndarray, spacing: float, tidy: bool = True)
     """
     if not SPACINGS[0] <= spacing <= SPACINGS[1]:
         raise ValueError(f"spacing must be between {SPACINGS[0]} and {SPACINGS[1]} metres, not {spacing}")
-    if (extent := np.ptp(joints, axis=0).max()) > 5:
-        raise ValueError(f"this shape is {extent:.0f} m across, which is no human; its values should be within about 3")
+    check_extent(joints)
     levels = math.ceil(math.log2(_COARSEST / spacing))
     step, origin = spacing * 2**levels, joints.min(axis=0) - _FLESH
     grid = sample_grid(sdf, origin, joints.max(axis=0) + _FLESH, step)
@@ -40,6 +40,12 @@ def mesh_body(sdf: Field, joints: np.ndarray, spacing: float, tidy: bool = True)
         grid[*nodes] = sdf((nodes.T * step + origin).astype(np.float32))
     surface = _surface(_slabs(sdf, _closed(grid, step), origin, step), origin, spacing)
     return _without_specks(surface) if tidy else surface
+
+
+def check_extent(joints: np.ndarray) -> None:
+    """Refuse a body whose `joints` (J, 3) are absurdly far apart."""
+    if (extent := np.ptp(joints, axis=0).max()) > 5:
+        raise ValueError(f"this shape is {extent:.0f} m across, which is no human; its values should be within about 3")
 
 
 def _slabs(sdf: Field, grid: np.ndarray, origin: np.ndarray, step: float) -> list[Block]:
@@ -139,6 +145,9 @@ def write_mesh(mesh: trimesh.Trimesh, path: Path) -> None:
     """In the format that the suffix names."""
     if path.suffix.lower() == ".glb":  # without normals, glTF viewers shade every triangle flat
         mesh.export(path, include_normals=True)
+    elif path.suffix.lower() == ".obj":  # a material would be further files, whose names the user did not give
+        text = trimesh.exchange.obj.export_obj(mesh, write_texture=False)
+        path.write_text(re.sub(r"(?m)^(mtllib|usemtl) .*\n", "", text))
     else:
         mesh.export(path)
 

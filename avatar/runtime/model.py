@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avatar.runtime.contract import POSE_CODE_SIZE, SHAPE_SIZE, SKELETON_SIZE, SURFACE_SIZE
+from avatar.runtime.contract import PERSONAL_TEXTURE, POSE_CODE_SIZE, SHAPE_SIZE, SKELETON_SIZE, SURFACE_SIZE
 from avatar.runtime.inputs import checked
 from avatar.runtime.sessions import open_session
 from avatar.skeleton import NUM_JOINTS
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from avatar.runtime.measuring import Measurements
     from avatar.runtime.skin import Skin
+    from avatar.runtime.template import Template
 
 _SLICE = (2048, 65536)  # the fewest and most points that a thread takes at once
 #: Central differences at the corners of a tetrahedron take four evaluations, where the axes take six.
@@ -148,8 +149,18 @@ class Avatar:
         surface.vertices += origin
         return surface
 
+    def template(self, shape: ArrayLike | None = None) -> "Template":
+        """The T-posed surface, to pose or to write as glTF. Faces, weights and UVs are the same for every shape."""
+        from avatar.runtime.template import make_template, read_texture
+        from avatar.runtime.template_fitting import closed_vertices
+
+        code = checked("shape", shape, SHAPE_SIZE)
+        joints = self.joints(code)
+        texture = read_texture(self.path.with_name(PERSONAL_TEXTURE))
+        return make_template(closed_vertices(self, code, joints), joints, texture)
+
     def skin(self, shape: ArrayLike | None = None, *, spacing: float = 0.006) -> "Skin":
-        """The T-posed surface with skinning weights, to pose without meshing again or to write as glTF."""
+        """The T-posed `mesh` with skinning weights. Unlike a `template`, it can follow a skirt or a hat."""
         from avatar.runtime.skin import A_POSE, bind
 
         surface = self.mesh(shape, A_POSE, spacing=spacing)
@@ -178,10 +189,10 @@ class Avatar:
         return np.concatenate([bones[:SKELETON_SIZE], build[-SURFACE_SIZE:]], dtype=np.float32)
 
     def measure(self, shape: ArrayLike | None = None) -> "Measurements":
-        """The body's height, weight and limb lengths, in metres and kilograms."""
-        from avatar.runtime.measuring import measure
+        """The body's height, weight, limb lengths and girths, in metres and kilograms."""
+        from avatar.runtime.measuring import RANGES, Measurements, measure
 
-        return measure(self, checked("shape", shape, SHAPE_SIZE))
+        return Measurements(**measure(self, checked("shape", shape, SHAPE_SIZE), list(RANGES)))
 
     def shape_from_measurements(
         self,
@@ -191,13 +202,21 @@ class Avatar:
         leg_length: float | None = None,
         arm_length: float | None = None,
         shoulder_width: float | None = None,
+        chest: float | None = None,
+        waist: float | None = None,
+        hips: float | None = None,
+        thigh: float | None = None,
+        upper_arm: float | None = None,
+        neck: float | None = None,
+        inseam: float | None = None,
         like: ArrayLike | None = None,
     ) -> np.ndarray:
         """(96,) the body nearest to the shape `like` that has these measurements, as `measure` defines them."""
-        from avatar.runtime.measuring import solve_shape
+        from avatar.runtime.sizing import solve_shape
 
         wanted = {"height": height, "weight": weight, "leg_length": leg_length, "arm_length": arm_length}
-        wanted |= {"shoulder_width": shoulder_width}
+        wanted |= {"shoulder_width": shoulder_width, "chest": chest, "waist": waist, "hips": hips, "thigh": thigh}
+        wanted |= {"upper_arm": upper_arm, "neck": neck, "inseam": inseam}
         return solve_shape(self, {k: v for k, v in wanted.items() if v is not None}, checked("like", like, SHAPE_SIZE))
 
     def shape_from_surface(self, points: ArrayLike, joints: ArrayLike) -> np.ndarray:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
+import trimesh
 import viser
 from PIL import Image
 
 from avatar.runtime.skin import Skin
+from avatar.runtime.template import Template
 from avatar.skeleton import matrix_to_quaternion
 
 _COLOUR = (196, 164, 140)
@@ -44,11 +46,15 @@ class Figure:
 
 
 def _patches(skin: Skin) -> Iterator[tuple[np.ndarray, tuple[int, int, int]]]:
-    """The faces of each of a character's main colours, since viser gives a skinned mesh only one."""
-    if not hasattr(skin, "colours"):
-        yield skin.faces, _COLOUR
+    """The faces of each of a skin's main colours, since viser gives a skinned mesh only one, and no texture."""
+    faces, colours = skin.faces, getattr(skin, "colours", None)
+    if isinstance(skin, Template):
+        faces = skin.welded[faces]  # the browser works out the normals, and would show the seams
+        colours = None if skin.texture is None else trimesh.visual.uv_to_color(skin.uv, skin.texture)[:, :3]
+    if colours is None:
+        yield faces, _COLOUR
         return
-    indexed = Image.fromarray(skin.colours[skin.faces].mean(axis=1).astype(np.uint8)[None]).quantize(_MOST_COLOURS)
+    indexed = Image.fromarray(colours[skin.faces].mean(axis=1).astype(np.uint8)[None]).quantize(_MOST_COLOURS)
     entries, palette = np.asarray(indexed)[0], np.reshape(indexed.getpalette() or [], (-1, 3))
     for entry in np.unique(entries):
-        yield skin.faces[entries == entry], tuple(palette[entry].tolist())
+        yield faces[entries == entry], tuple(palette[entry].tolist())

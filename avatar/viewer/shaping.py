@@ -12,10 +12,10 @@ from avatar.runtime.contract import SHAPE_SIZE, SKELETON_SIZE
 from avatar.runtime.measuring import RANGES, linearised
 from avatar.runtime.model import Avatar
 from avatar.runtime.skin import Skin
+from avatar.runtime.tape import TAPES
 from avatar.viewer.signed import SignedSlider
 from avatar.viewer.stage import Stage, setting
 
-_DRAFT, _FINE = 0.016, 0.008  # grid spacings in metres, while a slider moves and once it rests
 _REST = 0.4  # seconds
 _FARTHEST_DRAFT = 6.0  # from the last body; the measurements' Jacobian leads to monsters beyond
 
@@ -36,7 +36,7 @@ class ShapeControls:
     """Sliders for measurements and for single shape numbers. `show` is given each new skin.
 
     A measurement that the user has set is held while the others follow. Solving for it takes a few seconds, so until
-    the controls have `settled`, `shape` is a coarse draft from the measurements' Jacobian.
+    the controls have `settled`, `shape` is a draft from the measurements' Jacobian.
     """
 
     def __init__(self, stage: Stage, model: Avatar, shape: np.ndarray, show: Callable[[Skin], None]) -> None:
@@ -45,18 +45,27 @@ class ShapeControls:
         self._held: dict[str, float] = {}  # in the order in which they were last set
         self._moved: float | None = None  # when the draft on show was asked for
         self._slopes = dict(zip(RANGES, linearised(model, shape, list(RANGES))[1], strict=True))
-        gui, self._sliders = stage.gui, {}
+        self._sliders: dict[str, Any] = {}
+        gui = stage.gui
         with gui.add_folder("Shape"):
-            for name, (unit, low, high) in RANGES.items():
-                label = f"{name.split('_')[0].capitalize()} ({unit})"
-                self._sliders[name] = gui.add_slider(label, low, high, 0.5 if unit == "kg" else 0.005, low)
-                stage.on(self._sliders[name].on_update, partial(self._measure, name))
+            for name in RANGES:
+                if name not in TAPES:
+                    self._add_slider(name, name.split("_")[0])
             hint = f"The first {SKELETON_SIZE} numbers set the skeleton, and the rest the surface"
             self._index = gui.add_slider("Number", 0, SHAPE_SIZE - 1, 1, SKELETON_SIZE, hint=hint)
             self._value = SignedSlider(stage, "Its value", 4.0, 0.05, self._set_number)
             stage.on(self._index.on_update, lambda _: self._show_number())
             stage.on(gui.add_button_group("Body", ("Random", "Release", "Reset")).on_click, self._choose)
+        with gui.add_folder("Tailor's measures", expand_by_default=False):
+            for name in TAPES:
+                self._add_slider(name, name.replace("_", " "))
         self._settle(self._build(shape, {}))
+
+    def _add_slider(self, name: str, label: str) -> None:
+        unit, low, high = RANGES[name]
+        step = 0.5 if unit == "kg" else 0.005
+        self._sliders[name] = self._stage.gui.add_slider(f"{label.capitalize()} ({unit})", low, high, step, low)
+        self._stage.on(self._sliders[name].on_update, partial(self._measure, name))
 
     def advance(self) -> None:
         if self._moved and time.monotonic() - self._moved > _REST and not self._stage.busy:
@@ -98,11 +107,11 @@ class ShapeControls:
 
     def _draft(self, shape: np.ndarray) -> None:
         self.shape, self._moved, self.settled = shape.astype(np.float32), time.monotonic(), False
-        self._stage.prepare(partial(self._model.skin, shape, spacing=_DRAFT), self._show)
+        self._stage.prepare(partial(self._model.template, shape), self._show)
 
     def _build(self, like: np.ndarray, held: Mapping[str, float]) -> _Body:
         shape = self._model.shape_from_measurements(**held, like=like) if held else like
-        return _Body(like, held, shape, asdict(self._model.measure(shape)), self._model.skin(shape, spacing=_FINE))
+        return _Body(like, held, shape, asdict(self._model.measure(shape)), self._model.template(shape))
 
     def _solve(self, like: np.ndarray, held: dict[str, float], last: _Body) -> _Body:
         """The body that was asked for, less as many of the latest edits since the `last` body as must be refused."""

@@ -25,6 +25,7 @@ from avatar.viewer.uploads import read_upload
 T_POSE = "T-pose"
 _STILL = Motion(np.zeros((1, NUM_JOINTS, 3)), AVERAGE_JOINTS[:1], FRAME_RATE)
 _EXPORTS = {f"Mesh, {kind.upper()}": f"avatar.{kind}" for kind in ("glb", "obj", "ply", "stl")}
+_EXPORTS |= {f"Template, {kind.upper()}": f"template.{kind}" for kind in ("glb", "obj")}
 _EXPORTS |= {"Animation, GLB": "animation.glb", "Shape, NPY": "shape.npy"}
 
 
@@ -141,8 +142,10 @@ class Studio:
             if path.stem == "shape":
                 np.save(path, shape)
             elif path.stem == "animation":
-                skin = self._model.skin(shape)
+                skin = self._model.template(shape)
                 write_animation(skin, skin.retarget(self._motions[self._clip.value]), path)
+            elif path.stem == "template":
+                write_mesh(self._model.template(shape).posed(self._motion.poses[self._shown]), path)
             else:
                 surface = self._model.mesh(shape, self._motion.poses[self._shown])
                 write_mesh(surface, path)

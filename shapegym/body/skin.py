@@ -1,6 +1,6 @@
 """Skins for simulated bodies. `body_pose` poses every one of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
@@ -10,9 +10,9 @@ from scipy.interpolate import PchipInterpolator
 from avatar.gltf.character import Character
 from avatar.runtime.contract import SKELETON_SIZE, SURFACE_SIZE
 from avatar.runtime.encoding import least_squares
-from avatar.runtime.model import Avatar
 from avatar.runtime.skin import Skin
-from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, MIRROR, both, rotate, unit
+from avatar.runtime.template import make_template, thinned
+from avatar.skeleton import JOINT_INDEX, JOINT_NAMES, MIRROR, both
 from shapegym.body import geometry
 from shapegym.body.avatars import avatar_of
 from shapegym.body.motion import body_joints, foot_scale
@@ -20,10 +20,11 @@ from shapegym.body.retarget.signals import ramp
 from shapegym.body.shape import BodyShape, shipped_avatar
 from shapegym.body.solids import LEG_HEIGHT
 
-#: Metres between a skin's vertices: enough for a whole body on a screen, and for a file that will be seen close up.
-DRAWN, FINE = 0.01, 0.006
+#: Metres between a skin's vertices. Up to this, a skin is the whole template; above, it is thinned out for a crowd.
+DRAWN = FINE = 0.01
 _LEAN_TRUNK, _LEAN_LIMBS = 0.93, 0.86  # the base body's girths over the average avatar's
-_NUDGE = 1e-4
+_SLOPE = 0.3  # of the line from the neck to a shoulder that has moved outwards
+_MOST_SHIFT = (0.012, 0.06)  # metres that a shoulder's flesh lies inside and below its joint
 _SEAM = 0.03  # metres from the middle, within which unequal sides blend
 _LEG, _ARM = ("hip", "knee", "ankle", "foot"), ("shoulder", "elbow", "wrist", "hand")
 _MATCHED = (
@@ -37,33 +38,25 @@ class Painted(Skin):
     colours: np.ndarray  #: (V, 3) sRGB from 0 to 255.
 
 
-@lru_cache(maxsize=4)
-def _avatar_skin(model: Avatar, code: bytes, spacing: float) -> Skin:
-    return model.skin(np.frombuffer(code, np.float32), spacing=spacing)
-
-
 @lru_cache(maxsize=64)
 def body_skin(shape: BodyShape, spacing: float = DRAWN) -> Skin:
-    """The skin of the avatar that `shape` came from, bound to `body_joints`. A scaled body gets the average one's."""
+    """The template of the avatar that `shape` came from, or of the average one, bound to `body_joints`."""
     model, code = avatar_of(shape)
-    skin = _avatar_skin(model, code.tobytes(), spacing)
-    vertices, *nudged = _grown(skin.vertices + _NUDGE * np.eye(4, 3, -1)[:, None], skin, shape)
-    x, y, z = nudged - vertices
-    normals = unit(rotate(np.stack([np.cross(y, z), np.cross(z, x), np.cross(x, y)], axis=2), skin.normals))
-    return replace(
-        skin, vertices=vertices.astype(np.float32), normals=normals.astype(np.float32), joints=body_joints(shape)
-    )
+    skin, joints = model.template(code), body_joints(shape)
+    vertices = _grown(skin, shape)
+    fitted = make_template(vertices[: skin.welded.max() + 1].astype(np.float32), joints, skin.texture)
+    return fitted if spacing <= DRAWN or fitted.texture else thinned(fitted, spacing)
 
 
-def _grown(points: np.ndarray, skin: Skin, shape: BodyShape) -> np.ndarray:
-    """A smooth warp of `points` (..., 3) that takes the joints of `skin` to the body's, and its girths with them."""
-    left = _grown_as(0, points, skin, shape)
+def _grown(skin: Skin, shape: BodyShape) -> np.ndarray:
+    """(V, 3) a smooth warp of `skin` that takes its joints to the body's, and its girths with them."""
+    left = _grown_as(0, skin, shape)
     if not (shape.leg_asymmetry or shape.arm_asymmetry):
         return left
-    return left + ramp(points[..., :1], _SEAM, -_SEAM) * (_grown_as(1, points, skin, shape) - left)
+    return left + ramp(skin.vertices[:, :1], _SEAM, -_SEAM) * (_grown_as(1, skin, shape) - left)
 
 
-def _grown_as(side: int, points: np.ndarray, skin: Skin, shape: BodyShape) -> np.ndarray:
+def _grown_as(side: int, skin: Skin, shape: BodyShape) -> np.ndarray:
     """The warp for a body whose limbs are all like its left (0) or its right (1) ones."""
     own = body_joints(shape)[list(MIRROR)] * (-1, 1, 1) if side else body_joints(shape)
     old, new = (
@@ -73,13 +66,20 @@ def _grown_as(side: int, points: np.ndarray, skin: Skin, shape: BodyShape) -> np
     lean = _LEAN_LIMBS * shape.leg_scales[side], _LEAN_LIMBS * shape.arm_scales[side], _LEAN_TRUNK
     legs, arms, trunk = (1.0, 1.0, 1.0) if shape.physique else (shape.girth * each for each in lean)
     head = trunk / shape.girth**0.6  # a face that swelled as much as the trunk would be no face
-    heights, hips = skin.vertices[:, 1], LEG_HEIGHT * shape.leg_scales[side]
+    points = skin.vertices
+    heights, hips = points[:, 1], LEG_HEIGHT * shape.leg_scales[side]
     top = geometry.stature(shape) - geometry.hip_height(shape)
     for at, sole, crown in ((old, heights.min(), heights.max()), (new, -hips, top)):
         at["sole"], at["thigh"] = np.array([at["ankle"][0], sole, at["ankle"][2]]), (at["hip"] + at["knee"]) / 2
         at["waist"] = (0.6 * at["hip"] + 0.4 * at["neck"]) * (0, 1, 1)
         at["crown"], at["biceps"] = np.array([0, crown, at["neck"][2]]), (at["shoulder"] + at["elbow"]) / 2
         at["breastbone"], at["fingers"] = at["shoulder"] * (0, 1, 1), 2.5 * at["hand"] - 1.5 * at["wrist"]
+    # A body's shoulder joints are higher and wider apart than a person's. Flesh centred on them would shrug, so it
+    # hangs below and inside them, and swings above them as the arm rises, as it does on a shoulder blade.
+    wider, higher, _ = (new["shoulder"] - new["neck"]) - (old["shoulder"] - old["neck"])
+    inset, drop = np.clip((wider, higher + _SLOPE * wider), 0, _MOST_SHIFT)
+    new["breastbone"][1] -= drop
+    old["breastbone"][1] = min(old["breastbone"][1], old["neck"][1] - 0.01)  # a chain must rise
 
     def chain(folded: np.ndarray, axis: int, girths: dict[str, float]) -> np.ndarray:
         """Each slice across `axis` follows the line through the named places, and swells about it."""
@@ -103,12 +103,15 @@ def _grown_as(side: int, points: np.ndarray, skin: Skin, shape: BodyShape) -> np
         "hip": hip,
         "waist": trunk * (hip / shape.girth) ** 0.3,
     }
-    upright = chain(folded, 1, girths | {"neck": (head + trunk) / 2, "crown": head})
-    girths = {"breastbone": trunk, "shoulder": (arms + trunk) / 2, "biceps": arms, "elbow": arms, "wrist": arms}
-    outwards = chain(folded, 0, girths | {"fingers": arms})
-    width, height, _ = old["shoulder"]
-    share = ramp(folded[..., :1] / width, 0.3, 1.1) * ramp(folded[..., 1:2] - height, -0.24, -0.06)
-    share = np.maximum(share, ramp(folded[..., :1] - width, 0.02, 0.1) * ramp(folded[..., 1:2] - height, -0.2, -0.1))
+    upright = chain(folded, 1, girths | {"breastbone": trunk, "neck": (head + trunk) / 2, "crown": head})
+    # The ribs widen out to the shoulder, and there the trunk swells or tapers to meet the arm.
+    (x, y, _), (width, height, _), reach = folded.T, old["shoulder"], folded - old["shoulder"]
+    ribs = ramp(y / height, -0.3, 1.0) * ramp(y - height, 0.11, 0.0) * np.sin(np.pi / 2 * (x / width).clip(0, 1))
+    upright[:, 0] += (new["shoulder"][0] - inset - trunk * width) * ribs
+    upright += (arms - trunk) / 2 * reach * ramp(np.linalg.norm(reach, axis=1, keepdims=True), 0.22, 0.04)
+    girths = {"shoulder": (arms + trunk) / 2, "biceps": arms, "elbow": arms, "wrist": arms, "fingers": arms}
+    outwards = chain(folded, 0, girths) + np.outer(ramp(x, old["elbow"][0], width), (drop, -inset, 0))
+    share = (skin.weights * np.isin(skin.bones, [both(part) for part in _ARM])).sum(axis=1, keepdims=True)
     warped = upright + share * (outwards - upright)
     warped[..., 0] *= np.where(points[..., 0] < 0, -1, 1)
     return warped

@@ -24,15 +24,19 @@ class Skins:
 
     def __init__(self, spec: mujoco.MjSpec, skins: Sequence["Skin"]) -> None:
         self._skins: list[Skin] = []
-        self._painted = [hasattr(skin, "colours") for skin in skins]
+        self._painted: list[bool] = []
         shade = spec.add_material(name="shade", specular=0.0, emission=GLOW, rgba=SHADE)
         for slot, skin in enumerate(skins):
             material = spec.add_material(name=f"skin{slot}", specular=0.25, shininess=0.3)
             added = spec.add_skin(material=material.name)
-            if self._painted[slot]:
-                skin, added.texcoord, palette = _with_palette(skin)
+            if picture := getattr(skin, "texture", None):
+                added.texcoord = (skin.uv * (1, -1) + (0, 1)).ravel()  # type: ignore[attr-defined]
+            elif hasattr(skin, "colours"):
+                skin, added.texcoord, picture = _with_palette(skin)
+            self._painted.append(picture is not None)
+            if picture is not None:
                 texture = spec.add_texture(name=material.name, type=mujoco.mjtTexture.mjTEXTURE_2D, nchannel=3)
-                texture.width, texture.height, texture.data = _PALETTE, _PALETTE, palette
+                (texture.width, texture.height), texture.data = picture.size, picture.convert("RGB").tobytes()
                 material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = texture.name
             count = len(skin.vertices)
             for twin in (added, spec.add_skin(material=shade.name)):
@@ -63,7 +67,7 @@ class Skins:
         geom.rgba[:3] = 1.0 if self._painted[slot] else colour
 
 
-def _with_palette(skin: "Skin") -> tuple["Skin", np.ndarray, bytes]:
+def _with_palette(skin: "Skin") -> tuple["Skin", np.ndarray, Image.Image]:
     """The skin cut wherever its colour changes, its texture coordinates and the texture: MuJoCo colours no vertex."""
     colours = skin.colours[skin.faces].mean(axis=1).astype(np.uint8)  # type: ignore[attr-defined]
     indexed = Image.fromarray(colours[None]).quantize(_PALETTE)
@@ -73,4 +77,4 @@ def _with_palette(skin: "Skin") -> tuple["Skin", np.ndarray, bytes]:
     texture = Image.fromarray(np.tile(np.arange(_PALETTE, dtype=np.uint8), (_PALETTE, 1)))
     texture.putpalette(indexed.getpalette() or [])
     places = np.repeat((entry + 0.5) / _PALETTE, 2)
-    return replace(skin, faces=faces.reshape(-1, 3), **cut), places, texture.convert("RGB").tobytes()
+    return replace(skin, faces=faces.reshape(-1, 3), **cut), places, texture

@@ -34,16 +34,27 @@ _LOCAL_CHANGES = {
 }
 
 
-def anny_bodies(count: int, seed: int) -> Bodies:
-    """`count` random teenagers and adults of all builds, with limbs about 25% shorter to 30% longer than usual."""
+def _model() -> Any:
     require_extra("anny", "anny")
     import anny
     import torch
 
     # Anny's default topology is CC0. Its SMPL topologies download non-commercial files, so they are never chosen.
     model = anny.Anny(local_changes="default", phenotypes="all", extrapolate_phenotypes=True, skinning_method="lbs")
-    model = model.to(dtype=torch.float32)
-    faces, to_closed, eyes = _closed_topology(model)
+    return model.to(dtype=torch.float32)
+
+
+def anny_uv() -> np.ndarray:
+    """(F, 3, 2) MakeHuman's texture coordinates at the corners of the faces of `anny_bodies`, with v upwards."""
+    return _closed_topology(_model())[3]
+
+
+def anny_bodies(count: int, seed: int) -> Bodies:
+    """`count` random teenagers and adults of all builds, with limbs about 25% shorter to 30% longer than usual."""
+    model = _model()
+    import torch
+
+    faces, to_closed, eyes, _ = _closed_topology(model)
     weights = to_closed @ model.dense_vertex_bone_weights.numpy() @ _bone_owners(model)
     weights /= weights.sum(axis=1, keepdims=True)
     template = to_closed @ model.template_vertices.numpy()
@@ -104,25 +115,31 @@ def _draw_settings(rng: np.random.Generator, count: int) -> tuple[dict[str, np.n
     return phenotypes, changes
 
 
-def _closed_topology(model: Any) -> tuple[np.ndarray, Any, np.ndarray]:
+def _closed_topology(model: Any) -> tuple[np.ndarray, Any, np.ndarray, np.ndarray]:
     """Drop the eyeballs, tongue and cavities, and cap the three holes that leaves.
 
-    Returns the faces, the sparse matrix from Anny's vertices to the new ones, and the new vertices in the eyes.
+    Returns the faces, the sparse matrix from Anny's vertices to the new ones, the new vertices in the eyes, and the
+    texture coordinates of the faces' corners.
     """
     from anny.face_segmentation import get_face_segmentation_mask
 
     cavities = get_face_segmentation_mask(model, ["eye_cavity.L", "eye_cavity.R", "mouth_cavity"]).numpy()
     opened = trimesh.Trimesh(model.template_vertices.numpy(), model.faces.numpy()[~cavities], process=False)
-    faces = opened.faces[max(trimesh.graph.connected_components(opened.face_adjacency), key=len)]
+    body = max(trimesh.graph.connected_components(opened.face_adjacency), key=len)
+    faces = opened.faces[body]
+    uv = model.texture_coordinates[model.face_texture_coordinate_indices].numpy()[~cavities][body]
     edges = trimesh.geometry.faces_to_edges(faces)
-    rim = edges[trimesh.grouping.group_rows(np.sort(edges), require_count=1)]
+    unpaired = trimesh.grouping.group_rows(np.sort(edges), require_count=1)
+    rim, rim_uv = edges[unpaired], uv[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2, 2)[unpaired]
     holes = sorted(trimesh.graph.connected_components(rim), key=lambda hole: opened.vertices[hole, 2].mean())
 
     count = len(opened.vertices)
     centres = np.array([np.isin(np.arange(count), hole) / len(hole) for hole in holes])
     caps = np.column_stack([rim[:, ::-1], count + centres[:, rim[:, 0]].argmax(axis=0)])
     used, faces = np.unique(np.concatenate([faces, caps]), return_inverse=True)
-    return faces, sparse.vstack([sparse.eye(count), centres]).tocsr()[used], np.flatnonzero(used > count)
+    centre_uv = (centres[:, rim[:, 0]] @ rim_uv[:, 0])[caps[:, 2:] - count]
+    uv = np.concatenate([uv, np.hstack([rim_uv[:, ::-1], centre_uv])])
+    return faces, sparse.vstack([sparse.eye(count), centres]).tocsr()[used], np.flatnonzero(used > count), uv
 
 
 def _bone_owners(model: Any) -> np.ndarray:

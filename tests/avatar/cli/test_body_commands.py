@@ -1,3 +1,5 @@
+import json
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +9,7 @@ from PIL import Image
 
 import avatar
 from avatar.cli import main
+from avatar.runtime.skin import A_POSE
 
 COARSE = ["--spacing", "0.012"]
 
@@ -102,3 +105,33 @@ def test_a_samples_name_that_is_also_a_local_path_is_ambiguous():
         main(["animate", "walk"])
     main(["animate", "--spacing", "0.03"])
     assert trimesh.load("walk.glb").extents[1] > 1.5
+
+
+def test_mesh_writes_the_template_with_its_texture_coordinates_in_one_file(model, tmp_path, validate_gltf):
+    template = model.template(model.sample_shape(2))
+    for name in ("body.obj", "body.ply", "body.glb"):
+        main(["mesh", "--template", "--seed", "2", "-o", str(tmp_path / "out" / name)])
+        mesh = trimesh.load_mesh(tmp_path / "out" / name, process=False)
+        np.testing.assert_allclose(mesh.triangles, template.vertices[template.faces], atol=1e-6)
+        np.testing.assert_allclose(mesh.visual.uv[mesh.faces], template.uv[template.faces], atol=1e-6)
+    assert len(list((tmp_path / "out").iterdir())) == 3
+    assert validate_gltf(tmp_path / "out" / "body.glb") == []
+
+
+def test_measure_agrees_on_a_shape_its_fit_and_its_scan(model, tmp_path, capsys):
+    shape = model.sample_shape(4)
+    np.save(tmp_path / "shape.npy", shape)
+    avatar.Fit(shape, np.zeros((24, 3)), np.zeros(3)).save(tmp_path / "fit.json")
+    np.save(
+        tmp_path / "scan.npy",
+        100 * trimesh.sample.sample_surface(model.skin(shape, spacing=0.01).posed(A_POSE), 5000, seed=0)[0],
+    )
+    expected = asdict(model.measure(shape))
+    for name, tolerance in (("shape.npy", 1e-3), ("fit.json", 1e-3), ("scan.npy", 0.04)):
+        main(["measure", str(tmp_path / name), "--json"])
+        assert json.loads(capsys.readouterr().out) == pytest.approx(expected, rel=tolerance)
+    main(["measure", "--seed", "4"])
+    assert f"upper arm        {expected['upper_arm']:.3f} m" in capsys.readouterr().out
+    for arguments, message in ((["--seed", "1"], "chooses the body"), (["--waist", "0.8"], "measured as it is")):
+        with pytest.raises(SystemExit, match=message):
+            main(["measure", str(tmp_path / "scan.npy"), *arguments])

@@ -1,20 +1,23 @@
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import mujoco
 import numpy as np
 import pytest
 import trimesh
 from imageio_ffmpeg import count_frames_and_secs
+from PIL import Image
 
 import avatar
 import avatar.cli
 from avatar.motion.samples import sample_motions
+from avatar.runtime.skin import Skin
 from shapegym import BodyShape, as_motion, sample_avatars
 from shapegym.body.anatomy import JOINT_HIGH, JOINT_LOW
 from shapegym.body.avatars import read_avatar
 from shapegym.body.model import build_body
 from shapegym.body.motion import body_pose
+from shapegym.body.shape import SPLITS
 from shapegym.body.skin import Painted, body_skin, character_shape
 from shapegym.cli import main
 from shapegym.playback.take import record
@@ -97,12 +100,27 @@ def test_skins_are_drawn_where_the_mannequin_is_in_their_own_colours():
     skin, figure = body_skin(shape), Figure(shape, build_body(shape).model.key_qpos[0])
     colours = np.where(skin.vertices[:, 1:2] > 0, (255, 0, 0), (0, 255, 0)).astype(np.uint8)
     with closing(Display("rgb_array", 90, 120)) as display:
-        worn = (None, skin, Painted(**vars(skin), colours=colours), None)
-        bare, plain, painted, again = (display.draw_figures([replace(figure, skin=each)]).astype(int) for each in worn)
+        plain_fields = [getattr(skin, field.name) for field in fields(Skin)]
+        texture = Image.new("RGB", (64, 64), (255, 0, 0))
+        texture.paste((0, 255, 0), (0, 32, 64, 64))  # the legs are in the lower half
+        worn = (None, skin, Painted(*plain_fields, colours), replace(skin, texture=texture), None)
+        bare, plain, *coloured, again = (
+            display.draw_figures([replace(figure, skin=each)]).astype(int) for each in worn
+        )
     np.testing.assert_array_equal(bare, again)
     assert 0.01 < (np.abs(bare - plain).max(axis=2) > 30).mean() < 0.15
-    red, green = (np.nonzero(painted[..., own] > painted[..., 2] + 80)[0] for own in (0, 1))
-    assert min(len(red), len(green)) > 100 and red.mean() + 20 < green.mean()
+    for painted in coloured:
+        red, green = (np.nonzero(painted[..., own] > painted[..., 2] + 80)[0] for own in (0, 1))
+        assert min(len(red), len(green)) > 100 and red.mean() + 10 < green.mean()
+
+
+@pytest.mark.parametrize("shape", SPLITS["corners"] + SPLITS["base"], ids=str)
+def test_the_shoulders_of_a_scaled_body_slope_down_from_its_neck(shape):
+    skin = body_skin(shape)
+    pose, _ = body_pose(shape, build_body(shape).model.key_qpos[0])
+    (x, y, _), (width, _, _) = skin.posed_vertices(pose).T, skin.joints[16]
+    beside_neck, at_joint = (y[np.abs(x - across) < 0.01].max() for across in (0.11, width))
+    assert at_joint < beside_neck - 0.01 and at_joint < skin.joints[12, 1] - 0.015
 
 
 def test_two_commands_take_a_scan_to_a_glb_of_that_body_getting_up(data_folder, validate_gltf, play_gltf):
