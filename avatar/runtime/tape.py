@@ -48,10 +48,11 @@ def _landmark(space: TemplateSpace, name: str) -> np.ndarray:
 @cache
 def _region(space: TemplateSpace, name: str, side: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The vertices (N,) of the left (1), the right (-1) or both sides, and the edges (2, E) between those N."""
-    low, high = _REGIONS[name]
-    inside = ((space.mean >= low) & (space.mean <= high)).all(axis=1)[space.sources] & (space.sides * side >= 0)
+    places, (low, high) = space.mean[space.sources], _REGIONS[name]
+    inside: np.ndarray = ((places >= low) & (places <= high)).all(axis=1) & (space.sides * side >= 0)
     edges = np.array([space.closed_faces.ravel(), space.closed_faces[:, [1, 2, 0]].ravel()])
-    return np.flatnonzero(inside), (inside.cumsum() - 1)[edges[:, inside[edges].all(axis=0) & np.less(*edges)]]
+    kept = inside[edges[0]] & inside[edges[1]] & (edges[0] < edges[1])
+    return np.flatnonzero(inside), (inside.cumsum() - 1)[edges[:, kept]]
 
 
 def _girth(points: np.ndarray, edges: np.ndarray, through: np.ndarray, normal: np.ndarray) -> float:
