@@ -19,6 +19,7 @@ from mujoco.batch import Batch
 import shapegym
 from avatar.support.cores import usable_cores
 from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE
+from shapegym.policies.skills import Skills
 
 TASKS = {"getup": "ShapeGetUp-v0", "location": "ShapeLocation-v0", "reach": "ShapeReach-v0"}
 CORES = usable_cores()
@@ -26,11 +27,14 @@ CORES = usable_cores()
 
 @dataclass(frozen=True)
 class Settings:
-    parts: tuple[Literal["engine", "envpool", "single", "ppo"], ...] = ("engine", "envpool", "single", "ppo")
+    parts: tuple[Literal["engine", "envpool", "single", "ppo", "scenes"], ...] = ("engine", "envpool", "single", "ppo")
+    """`scenes` compares Steer, Strike and Terrain with Location, in processor time on one thread."""
     tasks: tuple[Literal["getup", "location", "reach"], ...] = tuple(TASKS)
     envs: int = 512
     seconds: float = 4.0
     """Spent on each side of a comparison with a peer. Much less would end before GetUp's first resets."""
+    steps: int = 90
+    """Of each task, in `scenes`."""
     policy: str = "{task}/direct"
     """Whose actions `engine` uses."""
 
@@ -69,6 +73,28 @@ def engine(settings):
             steps, ended = steps + (~ended).sum(), terminated | truncated
         cells = (f"{steps / seconds[stage]:,.0f} | {seconds[stage] / seconds['env']:.0%}" for stage in bare)
         print(f"| {task} | {steps / seconds['env']:,.0f} | {' | '.join(cells)} |")
+
+
+def scenes(settings):
+    """Resets are included. The skill decoder's time is not."""
+    skills, random, names = Skills("universal", 1), np.random.default_rng(0), ("Location", "Steer", "Strike", "Terrain")
+    batches = {name: gym.make_vec(f"Shape{name}-v0", settings.envs, shapes="all", threads=1) for name in names}
+    print(f"| actions | Location, steps/s | {' | '.join(names[1:])} |\n|---|---|---|---|---|")
+    for kind in ("random latents", "random actions"):
+        seconds = Counter()
+        for envs in batches.values():
+            envs.reset(seed=0)
+        for order in islice(cycle(names[first:] + names[:first] for first in range(len(names))), settings.steps):
+            latents = random.normal(0, 1 / 3, (settings.envs, skills.latent_size))
+            actions = random.uniform(-1, 1, (settings.envs, len(ACTION_SCALE)))
+            for name in order:
+                if kind == "random latents":
+                    actions = skills.decode(batches[name].episodes.sim.state(), latents)
+                began = time.process_time()
+                batches[name].step(actions)
+                seconds[name] += time.process_time() - began
+        shares = " | ".join(f"{seconds['Location'] / seconds[name]:.0%}" for name in names[1:])
+        print(f"| {kind} | {settings.steps * settings.envs / seconds['Location']:,.0f} | {shares} |")
 
 
 def race(sides, seconds, turns=6):
@@ -163,4 +189,4 @@ if __name__ == "__main__":
     print(f"{CORES} cores, mujoco {mujoco.__version__}, gymnasium {gym.__version__}")
     for part in chosen.parts:
         print(f"\n{part}\n")
-        {"engine": engine, "envpool": envpool, "single": single, "ppo": ppo}[part](chosen)
+        {"engine": engine, "envpool": envpool, "single": single, "ppo": ppo, "scenes": scenes}[part](chosen)

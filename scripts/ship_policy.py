@@ -12,6 +12,8 @@ from avatar.support.files import atomic_path, write_text
 from shapegym.envs.policy import SHIPPED
 from shapegym.evaluation.heat_map import draw_heat_map
 from shapegym.evaluation.measures import MEASURES
+from shapegym.evaluation.terrain_report import TerrainReport
+from shapegym.policies.residual import residual_of
 
 _COMPARED = "[docs/skills.md](../../../docs/skills.md#results) compares it with the policies over the other embeddings."
 _TRANSFERS = {
@@ -60,6 +62,14 @@ def _draw(report: shapegym.Report | None, curve: list[dict[str, float]], path: P
         figure.savefig(scratch, dpi=80)
 
 
+def _by_ground(report: TerrainReport) -> list[str]:
+    rows = [
+        f"| {kind} | {row['episodes']} | {row['success']:.3f} | {row['worst_body']:.2f} |"
+        for kind, row in report.by_kind.items()
+    ]
+    return ["", "| ground | episodes | success | worst body |", "|---|---|---|---|", *rows]
+
+
 def _results(policy: shapegym.Policy, report: shapegym.Report) -> list[str]:
     return [
         "From `scripts/ship_policy.py`: deterministic actions, no training aids, and seeds that training cannot draw.",
@@ -72,6 +82,7 @@ def _results(policy: shapegym.Policy, report: shapegym.Report) -> list[str]:
         "| motion quality on the grid | mean | worst body | bodies that move naturally |",
         "|---|---|---|---|",
         *(_quality_row(measure, report) for measure in report.by_body if measure != "success"),
+        *(_by_ground(report) if isinstance(report, TerrainReport) else ()),
     ]
 
 
@@ -83,6 +94,8 @@ def main(ship: Ship) -> None:
         shutil.copyfile(policy.path, scratch)
     _draw(report, training["curve"], target.with_suffix(".png"))
     acts = f"a latent of the `{policy.skills.name}` skills at 6 Hz" if policy.skills else "PD targets at 30 Hz"
+    if residual := residual_of(policy.skills):
+        acts += f", with corrections of up to {residual:g} rad to the decoder's targets"
     sees = "observes" if policy.contract["conditioning"] else "is not told"
     trained = policy.contract["trained_shapes"]
     people = sum(isinstance(shape, str) for shape in trained)

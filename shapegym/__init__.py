@@ -13,6 +13,7 @@ from shapegym.envs.policy import Policy, load_policy
 from shapegym.envs.registry import register_task
 from shapegym.envs.wrappers import ShapeConditioning, ShapeRandomization, SkillActions
 from shapegym.evaluation.benchmark import evaluate
+from shapegym.evaluation.generalization import generalization
 from shapegym.evaluation.imitation import imitate
 from shapegym.evaluation.report import Report
 from shapegym.sim.dynamics import Dynamics
@@ -43,6 +44,7 @@ __all__ = [
     "Task",
     "as_motion",
     "evaluate",
+    "generalization",
     "imitate",
     "load_policy",
     "mirror",

@@ -133,6 +133,7 @@ BODY_SHAPES = tuple(BodyShape(legs, arms) for legs in LEG_SCALES for arms in ARM
 
 _LATTICE = tuple(s for s in BODY_SHAPES if s.legs in LEG_SCALES[::2] and s.arms in ARM_SCALES[::2])
 _INTERIOR = tuple(s for s in BODY_SHAPES if s.legs in LEG_SCALES[1:-1] and s.arms in ARM_SCALES[1:-1])
+_TORSOS, _GIRTHS, _LIMBS = (0.7, 1.0, 1.5), (0.6, 1.0, 1.5), ((0.75, 1.25), (1.5, 0.75))
 SPLITS = {
     "all": BODY_SHAPES,
     "base": (BodyShape(),),
@@ -142,4 +143,19 @@ SPLITS = {
     "extrapolation-train": _INTERIOR,
     "extrapolation-test": tuple(s for s in BODY_SHAPES if s not in _INTERIOR),
     "between": tuple(BodyShape(legs + 0.125, arms + 0.125) for legs in LEG_SCALES[:-1] for arms in ARM_SCALES[:-1]),
+    # The tests of generalisation. No shipped network may train on them.
+    "far": (
+        *(BodyShape(legs, arms) for legs in (0.35, 0.42) for arms in (0.5, 1.0)),
+        *(BodyShape(legs, arms) for legs in (2.5, 3.0) for arms in (0.5, 1.25, 2.0)),
+        *(BodyShape(legs, arms) for legs in (1.0, 1.5, 2.0) for arms in (1.75, 2.0)),
+    ),
+    "builds": (
+        *(BodyShape(torso=torso, girth=girth) for torso in _TORSOS for girth in _GIRTHS if (torso, girth) != (1, 1)),
+        *(BodyShape(*limbs, torso, girth) for limbs in _LIMBS for torso in _TORSOS[::2] for girth in _GIRTHS[::2]),
+    ),
+    "lopsided": (
+        *(BodyShape(arm_asymmetry=arm) for arm in (-0.4, 0.3, 0.8)),
+        *(BodyShape(leg_asymmetry=leg) for leg in (-0.25, -0.1, 0.05, 0.2, 0.4)),
+        *(BodyShape(*limbs, 1, 1, arm, leg) for limbs in _LIMBS for arm in (-0.2, 0.25) for leg in (-0.2, 0.15)),
+    ),
 }

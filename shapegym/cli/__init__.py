@@ -11,6 +11,7 @@ COMMANDS = {
     "tracker": "train the tracker, or fine-tune it on a clip that it loses",
     "skills": "train a skill embedding on motion capture, or redraw the paper's figures",
     "evaluate": "measure a policy's success and motion quality on many bodies",
+    "benchmark": "score a policy on unseen bodies and under perturbed dynamics",
     "play": "show a policy or a motion file in a window, a video or a film strip",
     "export": "write a policy as ONNX, or a body as MJCF",
 }

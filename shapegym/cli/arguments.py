@@ -2,32 +2,36 @@
 
 import argparse
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from avatar.runtime.contract import MODEL_CARD, PERSONAL_FIT
-from shapegym.sim.dynamics import Dynamics
+from shapegym.sim.dynamics import PERTURBED, Dynamics
 
 
 @dataclass(frozen=True)
 class DynamicsOptions:
     """Each takes one number, or two for a range from which every episode draws its own."""
 
-    friction: tuple[float, ...] = (1,)
+    friction: tuple[float, ...] = ()
     """A factor on friction."""
-    mass: tuple[float, ...] = (1,)
+    mass: tuple[float, ...] = ()
     """A factor on the body's mass."""
-    strength: tuple[float, ...] = (1,)
+    strength: tuple[float, ...] = ()
     """A factor on the servos' torque."""
-    delay: tuple[int, ...] = (0,)
+    delay: tuple[int, ...] = ()
     """Steps of 1/30 s before an action takes effect."""
-    noise: tuple[float, ...] = (0,)
+    noise: tuple[float, ...] = ()
     """The standard deviation of the noise on each sensed number."""
-    push: tuple[float, ...] = (0,)
+    push: tuple[float, ...] = ()
     """A horizontal change of the body's velocity in m/s, every 2 to 4 s."""
+    perturbed: bool = False
+    """Take the benchmark's perturbed dynamics for those that you leave out."""
 
-    def chosen(self) -> Dynamics:
-        return Dynamics.of({name: values[0] if len(values) == 1 else values for name, values in vars(self).items()})
+    def chosen(self, otherwise: Dynamics | None = None) -> Dynamics:
+        given = {each.name: values for each in fields(Dynamics) if (values := getattr(self, each.name))}
+        base = PERTURBED if self.perturbed else Dynamics.of(otherwise)
+        return replace(base, **{name: values[0] if len(values) == 1 else values for name, values in given.items()})
 
 
 def run_parser(prog: str) -> argparse.ArgumentParser:

@@ -28,7 +28,7 @@ class Evaluate:
     """The policy's own by default. Name a task of yours as my_module:MyTask-v0."""
     shapes: tuple[str, ...] = ()
     """Bodies such as 1.5,0.75 (LEGS,ARMS) or 1,1,girth=1.3, and splits: all (the default), base, corners, between,
-    avatars, or interpolation- or extrapolation-train or -test."""
+    far, builds, lopsided, avatars, or interpolation- or extrapolation-train or -test."""
     avatar: tuple[Path, ...] = ()
     """People's bodies: files of `avatar fit`, folders of `avatar finetune`, or .npy files of shape numbers."""
     episodes: int | None = None

@@ -16,7 +16,7 @@ from shapegym.body.avatars import read_avatar
 from shapegym.body.selection import parse_shapes
 from shapegym.body.shape import LIMITS, BodyShape
 from shapegym.cli.arguments import DynamicsOptions
-from shapegym.envs.policy import Policy, load_policy
+from shapegym.envs.policy import Policy, load_policy, shipped_policy
 from shapegym.envs.registry import BUILT_IN, task_of
 from shapegym.evaluation.imitation import TRACKER
 from shapegym.motions.clips import Clip, resolve_clips
@@ -75,7 +75,7 @@ class Play:
     episodes: int | None = None
     """How many to show: one in a file, and no end of them in a window, by default."""
     web: bool = False
-    """Play in a browser, with controls for the task, the body and the goal."""
+    """Play in a browser, with controls for the task, the body, the goal and motions."""
     host: str = "127.0.0.1"
     """With --web. By default only this computer can connect."""
     port: int = 8080
@@ -147,6 +147,19 @@ def _scenes(command: Play, policy: Policy | None, shapes: Sequence[BodyShape]) -
     return _episodes(command, policy, shapes), 1
 
 
+def _serve(command: Play, policy: Policy | None, shape: BodyShape, character: "Character | None") -> None:
+    from shapegym.playback.web import serve
+
+    if command.skills:
+        raise ValueError("--web performs motions with the tracker: leave out --skills")
+    clips = resolve_clips(command.motions or command.source) if command.motions or policy is None else ()
+    task, tracker = command.task, None
+    if policy is None or issubclass(task_of(task or policy.env_id), Track):
+        policy, task, tracker = shipped_policy("location"), None, policy  # it walks between performances
+    options = {"task": task, "seed": command.seed, "dynamics": command.dynamics.chosen(), "tracker": tracker}
+    serve(policy, shape, character, clips=clips, host=command.host, port=command.port, **options)  # type: ignore[arg-type]
+
+
 def play(command: Play) -> None:
     if command.episodes is not None and command.episodes < 1:
         raise ValueError(f"episodes must be at least 1, not {command.episodes}")
@@ -164,22 +177,9 @@ def play(command: Play) -> None:
     character = _character(command)
     shapes = _shapes(command, character)
     if command.web:
-        if policy is None or command.output or len(shapes) > 1:
-            raise ValueError("--web plays a policy on one body, and writes no file")
-        if issubclass(task_of(command.task or policy.env_id), Track):
-            raise ValueError("--web cannot play a tracker yet; leave it out for a window, or write a file")
-        from shapegym.playback.web import serve
-
-        serve(
-            policy,
-            shapes[0],
-            character,
-            task=command.task,
-            seed=command.seed,
-            dynamics=command.dynamics.chosen(),
-            host=command.host,
-            port=command.port,
-        )
+        if command.output or len(shapes) > 1:
+            raise ValueError("--web plays on one body, and writes no file")
+        _serve(command, policy, shapes[0], character)
         return
 
     def dressed(take: Take) -> Take:

@@ -1,13 +1,14 @@
 """`shapegym train`"""
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated
 
 import tyro
 
 from avatar.support.extras import require_extra
-from shapegym.cli.arguments import run_parser
+from shapegym.cli.arguments import DynamicsOptions, run_parser
 from shapegym.envs.registry import resolve_id
 from shapegym.files import as_argument
 from shapegym.sim.simulators import Simulator
@@ -15,11 +16,19 @@ from shapegym.training.recipe import Recipe, tuned_recipe
 
 
 @dataclass(frozen=True)
+class TrainingDynamics(DynamicsOptions):
+    """Each takes one number, or two for a range from which every episode draws its own."""
+
+    noise: Annotated[tuple[float, ...], tyro.conf.arg(name="sensor-noise")] = ()
+    """The standard deviation of the noise on each sensed number. --noise is that of exploration."""
+
+
+@dataclass(frozen=True)
 class Train:
     """Train a policy with stable-baselines3's PPO. Name the task before --help to see its tuned defaults."""
 
     task: tyro.conf.Positional[str]
-    """getup, location, reach, or your own as my_module:MyTask-v0."""
+    """getup, location, reach, steer, strike, terrain, or your own as my_module:MyTask-v0."""
     recipe: tyro.conf.OmitArgPrefixes[Recipe]
     out: Path
     """The run's folder. It gets policy.onnx, a checkpoint and TensorBoard logs."""
@@ -36,6 +45,7 @@ class Train:
     """Where the networks learn: cpu or cuda."""
     simulator: Simulator = "mujoco"
     """mujoco simulates on the CPU, whatever the device; jax and warp on the device, best with thousands of --envs."""
+    dynamics: tyro.conf.OmitArgPrefixes[TrainingDynamics] = field(default_factory=TrainingDynamics)
 
 
 def main(args: list[str], prog: str) -> None:
@@ -62,7 +72,7 @@ def main(args: list[str], prog: str) -> None:
     options = tyro.cli(Train, args=args, prog=prog, default=Train(args[0], recipe, out))
     train(
         env_id,
-        options.recipe,
+        replace(options.recipe, dynamics=options.dynamics.chosen(recipe.dynamics)),
         options.out,
         start=options.start,
         resume=options.resume,

@@ -8,6 +8,7 @@ from shapegym.body.model import CONDITIONING_SIZE, Sizes, build_body
 from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
 from shapegym.envs.shapes import Continuous
+from shapegym.policies.residual import residual_of
 from shapegym.policies.skills import HOLD, Skills
 
 
@@ -41,7 +42,10 @@ def policy_contract(env_id: str, episodes: Episodes) -> dict[str, Any]:
 
 
 def skills_entry(skills: Skills | None) -> dict[str, Any] | None:
-    return None if skills is None else {"name": skills.name, "fingerprint": skills.fingerprint, "hold_steps": HOLD}
+    if skills is None:
+        return None
+    entry = {"name": skills.name, "fingerprint": skills.fingerprint, "hold_steps": HOLD}
+    return entry | {"residual": residual} if (residual := residual_of(skills)) else entry
 
 
 def shapes_of_stages(*stages: Iterable[Any]) -> list[Any]:

@@ -19,6 +19,7 @@ from shapegym.envs.perturbation import Perturbation
 from shapegym.envs.shapes import Continuous, Dealt, Distribution, Ranges, Weights, shape_distribution
 from shapegym.envs.snapshot import Snapshot
 from shapegym.envs.transition import Transition
+from shapegym.policies.residual import with_residual
 from shapegym.policies.skills import HOLD, Skills
 from shapegym.sim.cpu import ALL, Rows, Work
 from shapegym.sim.dynamics import Dynamics, Factors
@@ -32,6 +33,7 @@ from shapegym.tasks.task import Bodies, Random, Task, standing_start
 
 OBSERVATION_LIMIT = 1000.0
 _GRAVITY = 9.81
+_OPTIONAL = ("arrange", "ground_height", "advance", "pushes", "finished", "succeeded")
 _SAVED = ("generators", "_turns", "_keys", "_held", "_running", "_started", "_has_goal", "_lifted", "_perturbation")
 
 
@@ -40,7 +42,8 @@ class Episodes:
 
     Bodies are dealt out in turn from `shapes` (all 35 by default), or drawn anew at each reset given `randomize`,
     `weights` or `ranges`. `conditioning` appends the body's measurements to the observation. With `skills`,
-    actions are that embedding's latents, at 6 Hz. `threads` defaults to every core, and never changes a result.
+    actions are that embedding's latents, at 6 Hz, and then with `residual` corrections of up to so many radians.
+    `threads` defaults to every core, and never changes a result.
     `max_episode_steps` cuts an episode short after that many decisions, as Gymnasium's `TimeLimit` does.
     `dynamics` varies the physics, delays actions, adds noise to what is sensed, and pushes the body.
 
@@ -59,7 +62,8 @@ class Episodes:
         randomize: bool = False,
         conditioning: bool = False,
         skills: str | os.PathLike[str] | Skills | None = None,
-        dynamics: Dynamics | Mapping[str, Any] | None = None,
+        residual: float = 0.0,
+        dynamics: Dynamics | Mapping[str, Any] | str | None = None,
         reward_weights: Mapping[str, float] | None = None,
         episode_seconds: float | None = None,
         max_episode_steps: int | None = None,
@@ -75,7 +79,9 @@ class Episodes:
         self._checked = CheckedTask(self.task)
         self.count = count
         self.conditioning = conditioning
-        self.skills = None if skills is None else Skills.of(skills)
+        if residual and skills is None:
+            raise ValueError("A residual corrects a skill decoder's actions: give skills with it")
+        self.skills = None if skills is None else with_residual(skills, residual)
         self.reward_weights = merged_weights(self.task, reward_weights or {})
         self.length = episode_steps(self.task.episode_seconds if episode_seconds is None else episode_seconds)
         self._cut_at = cut_at(max_episode_steps, HOLD if self.skills else 1)
@@ -87,7 +93,7 @@ class Episodes:
         self.dynamics = Dynamics.of(dynamics)
         self._perturbation = Perturbation(self.dynamics, count)
         self._perturbed = bool(self.dynamics.changes())
-        self._has = {member: self._checked.has(member) for member in ("advance", "pushes", "finished", "succeeded")}
+        self._has = {member: self._checked.has(member) for member in _OPTIONAL}
         self.integrator = integrator
         self.randomize = randomize or weights is not None or ranges is not None
         self.distribution: Distribution = Dealt(())
@@ -95,7 +101,8 @@ class Episodes:
         first = self.distribution.shapes
         bodies = [self._body(first[row % len(first)]) for row in range(count)]
         self.sim = engine.simulate(bodies, threads)
-        self.sim.keep({name: np.repeat([value], count, axis=0) for name, value in self.task.memory.items()})
+        memory = {name: np.repeat([value], count, axis=0) for name, value in self.task.memory.items()}
+        self.sim.keep(memory, self.task.ground_height if self._has["ground_height"] else None)
         self.visited: set[BodyShape | Continuous] = set()  # every shape or range that a reset could have drawn
         self._has_goal = False
         # A training aid: an upward pull on the torsos of these shapes, as a share of body weight, from their
@@ -190,6 +197,7 @@ class Episodes:
         self._has_goal = start.goal is not None
         self.sim.goal[ids] = 0.0 if start.goal is None else start.goal
         self._remember(ids, {**self.task.memory, **start.memory})
+        self._arrange(ids)
         self.sim.place(ids, start.qpos, start.qvel, start.props)
         if start.drop:
             self.sim.drop(ids)
@@ -214,6 +222,15 @@ class Episodes:
             rows, shapes, factors = zip(*new, strict=True)
             self.sim.set_bodies(rows, [self._body(shape) for shape in shapes], factors)
 
+    def _arrange(self, ids: np.ndarray) -> None:
+        """Give each of these rows the terrain that its memory describes, in a task whose terrain varies."""
+        if self._scenes and self._has["arrange"]:
+            rows = ids.tolist()
+            scenes = [self._scenes(self.shape(row)) for row in rows]
+            boxes = self._checked.arrange(self.sim.state(ids), len(scenes[0].boxes))
+            arranged = [scene.arranged(each) for scene, each in zip(scenes, boxes, strict=True)]
+            self.sim.set_bodies(rows, arranged, [self.sim.factors[row] for row in rows])
+
     def bodies(self, ids: np.ndarray) -> Bodies:
         """What a task's `start` is told about these rows."""
         body = Bodies(*self.sim.sizes[ids].T)
@@ -234,6 +251,8 @@ class Episodes:
         """Go back to what `get_state` gave, here or in another batch made alike, and return the observations."""
         Snapshot.require(saved, self._setup())
         self._fit(self._rows, saved.shapes, saved.factors)
+        self._remember(ALL, {name: saved.simulations[f"memory/{name}"] for name in self.task.memory})
+        self._arrange(self._rows)
         self.sim.restore(saved.simulations)
         vars(self).update(deepcopy(saved.episodes))
         self._remember(ALL, self.task.set_state(saved.task, self.bodies(self._rows)))
@@ -428,6 +447,10 @@ class Episodes:
     def goal(self, row: int) -> np.ndarray | None:
         """A copy of the goal's world position, (3,), for tasks that have one."""
         return self.sim.goal[row].copy() if self._has_goal else None
+
+    def arrows(self, rows: Rows = ALL) -> np.ndarray | None:
+        """(n, K, 3) what to draw under each body, for tasks that have commands."""
+        return self.task.arrows(self.sim.state(rows)) if self._checked.has("arrows") else None
 
     def resume(self, rows: Rows = ALL) -> None:
         """Let episodes that have just ended be stepped on."""

@@ -15,6 +15,7 @@ from shapegym.body.selection import is_sampled_avatar
 from shapegym.body.shape import BodyShape
 from shapegym.envs.shapes import listed_weights
 from shapegym.files import as_argument
+from shapegym.policies.residual import residual_of
 from shapegym.policies.skills import Skills
 from shapegym.sim.dynamics import Dynamics
 
@@ -24,6 +25,8 @@ def plain_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(keywords.get("weights"), Mapping):
         shapes, weights = listed_weights(keywords.get("shapes"), keywords["weights"])
         keywords = {**keywords, "shapes": shapes, "weights": weights}
+    if residual := residual_of(keywords.get("skills")):
+        keywords = {**keywords, "residual": keywords.get("residual") or residual}
     return _plain(keywords)
 
 

@@ -26,11 +26,12 @@ from shapegym.envs.wrappers import (
 )
 from shapegym.files import ambiguous
 from shapegym.policies.network import Network
+from shapegym.policies.residual import residual_of, with_residual
 from shapegym.policies.skills import Skills
 
 POLICY_FILE = "policy.onnx"
 SHIPPED = EXPORTED / "policies"
-_BEST_FIRST = ("universal", "direct", "tracker")
+_BEST_FIRST = ("universal", "general", "direct", "tracker")
 _DEFAULT_INTEGRATOR = "discrete"
 
 
@@ -53,7 +54,9 @@ class Policy:
     def skills(self) -> Skills | None:
         """The embedding that turns this policy's actions into PD targets, if it needs one."""
         wanted = self.contract["skills"]
-        return None if wanted is None else Skills.of_policy(self.path, wanted)
+        return (
+            None if wanted is None else with_residual(Skills.of_policy(self.path, wanted), wanted.get("residual", 0.0))
+        )
 
     @property
     def env_options(self) -> dict[str, Any]:
@@ -71,6 +74,8 @@ class Policy:
             return SkillActions(env, self.skills)
         if present is not None and (self.skills is None or present.fingerprint != self.skills.fingerprint):
             raise ValueError(f"This environment takes latents of {present.name}, which this policy does not give")
+        if residual_of(present) != (residual := residual_of(self.skills)):
+            raise ValueError(f"This policy needs skills with residual={residual:g}, not {residual_of(present):g}")
         return env
 
     def _check(self, env: gym.Env) -> None:

@@ -9,10 +9,15 @@ import gymnasium as gym
 from shapegym.tasks.getup import GetUp
 from shapegym.tasks.location import Location
 from shapegym.tasks.reach import Reach
+from shapegym.tasks.steer import Steer
+from shapegym.tasks.strike import Strike
 from shapegym.tasks.task import Task
+from shapegym.tasks.terrain import Terrain
 from shapegym.tasks.track import Track
 
-BUILT_IN: dict[str, type[Task]] = {"getup": GetUp, "location": Location, "reach": Reach, "track": Track}
+BUILT_IN: dict[str, type[Task]] = {
+    task.__name__.lower(): task for task in (GetUp, Location, Reach, Steer, Strike, Terrain, Track)
+}
 
 
 class _TaskName(str):

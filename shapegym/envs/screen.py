@@ -32,13 +32,14 @@ class Screen:
             from shapegym.render.display import Display
 
             self._display = Display(self._mode, *self._size)
-        episodes = self._episodes
+        episodes, arrows = self._episodes, self._episodes.arrows(np.array([row]))
         return self._display.draw(
             episodes.shape(row),
             episodes.sim.qpos[row],
             episodes.goal(row),
             episodes.holding()[row],
             episodes.sim.scenery(row),
+            None if arrows is None else arrows[0],
         )
 
     def draw_batch(self) -> list[np.ndarray | None]:

@@ -15,6 +15,7 @@ from shapegym.envs.episodes import OBSERVATION_LIMIT, Episodes
 from shapegym.envs.interop import plain_keywords
 from shapegym.envs.shapes import Ranges, Weights
 from shapegym.envs.single import ShapeEnv
+from shapegym.policies.residual import residual_of, with_residual
 from shapegym.policies.skills import HOLD, UNIVERSAL, Skills
 from shapegym.tasks.observation import conditioning_vector
 
@@ -79,11 +80,15 @@ class SkillActions(gym.Wrapper, RecordConstructorArgs):
 
     The reward and `info["reward_terms"]` are sums over those steps. Wrappers beneath this one see every step.
     The decoder senses the simulation itself, so one that changes observations must go above.
+    With `residual`, 28 more numbers follow the latent, and each adds up to so many radians to a PD target.
     """
 
-    def __init__(self, env: gym.Env, skills: str | os.PathLike[str] | Skills = UNIVERSAL) -> None:
-        self.skills = Skills.of(skills)
-        RecordConstructorArgs.__init__(self, skills=self.skills.name)
+    def __init__(
+        self, env: gym.Env, skills: str | os.PathLike[str] | Skills = UNIVERSAL, residual: float = 0.0
+    ) -> None:
+        self.skills = with_residual(skills, residual)
+        corrected: dict[str, Any] = {"residual": residual} if (residual := residual_of(self.skills)) else {}
+        RecordConstructorArgs.__init__(self, skills=self.skills.name, **corrected)
         self._episodes = episodes_of(env)
         if skills_of(env) is not None:
             raise ValueError("This environment's actions are already skill latents")

@@ -11,12 +11,15 @@ from shapegym.body.selection import Shapes, resolve_shapes
 from shapegym.body.shape import BODY_SHAPES, BodyShape
 from shapegym.envs.registry import task_of
 from shapegym.envs.shapes import Continuous
-from shapegym.evaluation.quality import MotionMeter
+from shapegym.evaluation.quality import GAITS, MotionMeter
 from shapegym.evaluation.report import Report
 from shapegym.evaluation.rollout import PolicyLike, finish_episodes, resolve_policy, start_episodes
+from shapegym.evaluation.terrain_report import TerrainReport
 from shapegym.evaluation.track_quality import TrackMeter
 from shapegym.evaluation.track_report import TrackReport
-from shapegym.tasks.location import Location
+from shapegym.tasks.strike import Strike
+from shapegym.tasks.task import Task
+from shapegym.tasks.terrain import Terrain
 from shapegym.tasks.track import Track, pieces_of
 
 MOST_EPISODES = 10_000_000
@@ -56,20 +59,29 @@ def evaluate(
         raise ValueError(f"episodes must be a whole number from 1 to {most}, not {episodes!r}")
     total = len(bodies) * int(episodes)
     at_once = _MOST_ON_A_GPU if options.get("device") == "cuda" else _MOST_AT_ONCE
-    parts = []
+    parts, conduct = [], []
     with tqdm(total=total, unit="episode", leave=False, disable=None if progress else True) as bar:
         for indices in np.array_split(np.arange(total), ceil(total / at_once)):
             cases = [(bodies[index // episodes], index % episodes) for index in indices.tolist()]
             dealt = {"dealt": [pieces[number] for _, number in cases]} if pieces else {}
             batch = start_episodes(actor, env_id, cases, seed, **options, **dealt)
-            meter = TrackMeter(batch) if pieces else MotionMeter(batch.sim, walking=isinstance(batch.task, Location))
+            task, memory = batch.task, batch.sim.memory
+            meter = TrackMeter(batch) if pieces else MotionMeter(batch.sim, GAITS if task.gaits is None else task.gaits)
             outcomes = {
                 "lost" if pieces and name == "fell" else name: values
                 for name, values in vars(finish_episodes(actor, batch, meter)).items()
             }
             parts.append(outcomes | {"seconds": batch.clock / CONTROL_HZ} | meter.results())
+            if isinstance(meter, MotionMeter):
+                conduct.append((meter.travelled, meter.rested))
+            if isinstance(task, Strike):
+                parts[-1]["blow_speed"] = np.where(task.struck(batch.sim.state()), memory["blow_speed"], np.nan)
+            if isinstance(task, Terrain):
+                parts[-1]["ground"] = memory["ground"]
             bar.update(len(cases))
     columns = {name: np.concatenate([part[name] for part in parts]).reshape(len(bodies), -1) for name in parts[0]}
+    for name in _irrelevant(task, columns, *np.hstack(conduct)) if conduct else ():
+        del columns[name]
     contract = getattr(actor, "contract", None)
     own = [shape for shape in bodies if contract and _trained_on(shape, contract)]
     decoded = tuple(
@@ -79,10 +91,22 @@ def evaluate(
     trained = tuple(shape for shape in bodies if shape in own or shape in decoded) if says else None
     fields = env_id, int(seed), batch.integrator, bodies, columns, trained
     if not pieces:
-        return Report(*fields, decoder_shapes=decoded, dynamics=batch.dynamics)
+        kind = TerrainReport if isinstance(task, Terrain) else Report
+        return kind(*fields, decoder_shapes=decoded, dynamics=batch.dynamics)
     seen = None if contract is None else contract.get("trained_clips")
     trained_pieces = None if seen is None else sum(each.clip.label in seen for each in pieces)
     return TrackReport(*fields, tuple(pieces), trained_pieces, decoder_shapes=decoded, dynamics=batch.dynamics)
+
+
+def _irrelevant(task: Task, columns: Mapping[str, np.ndarray], travelled: np.ndarray, rested: np.ndarray) -> list[str]:
+    """The measures to leave out. What the task does not declare is judged from how its episodes went."""
+    lasted = ~(columns["fell"] | columns["diverged"]).ravel()
+    at_rest = 2 * rested[lasted].sum() >= lasted.sum() if task.ends_at_rest is None else task.ends_at_rest
+    names = [] if at_rest else ["final_jerk"]
+    for measures in GAITS.values() if task.gaits is None else ():
+        if np.isnan(columns[measures[0]].ravel()[travelled]).all():
+            names += measures
+    return names
 
 
 def _trained_on(shape: BodyShape, contract: Mapping[str, Any]) -> bool:

@@ -24,7 +24,7 @@ def draw_heat_map(axes: Axes, shapes: Sequence[BodyShape], values: Any, measure:
     """
     title, digits, higher_is_better, limit = MEASURES[measure]
     values = np.asarray(values, dtype=float)
-    top = 1.0 if higher_is_better else np.nanmax([*values, 2 * (limit or 1.0)])
+    top = np.nanmax([*values, 1.0 if higher_is_better else 2 * (limit or 1.0)])
     scale = Normalize(0.8 if measure == "posture" else 0.0, top, clip=True)
     colours = colormaps["viridis" if higher_is_better else "viridis_r"].with_extremes(bad="0.93")
     if any(shape.variations for shape in shapes):

@@ -1,14 +1,23 @@
 """The measures of motion quality. docs/evaluation.md defines them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import product
 
 import numpy as np
 
 from shapegym.body.anatomy import CONTROL_HZ, LEFT_FOOT, LINKS, PELVIS, RIGHT_FOOT
 from shapegym.sim.cpu import Rows, Simulations
+from shapegym.tasks.steer import ELBOWS
+from shapegym.tasks.task import speed_scale
 
+#: The measures of each gait.
+GAITS = {
+    "walking": ("walking_jerk", "skating", "posture"),
+    "running": ("running_jerk", "running_skating", "flight", "elbow_bend"),
+}
 WALKING_SPEED = 0.3  # m/s
+_FASTEST_WALK, _SLOWEST_RUN = 2.0, 2.5  # m/s on the base body, where both gaits are measured
+_FURTHEST_FALL = 2.0  # pelvis heights
 _FEET = slice(LEFT_FOOT, None, RIGHT_FOOT - LEFT_FOOT)
 _BOX = np.array(list(product((-1.0, 1.0), repeat=3)))
 
@@ -19,10 +28,10 @@ def jerk(first: np.ndarray, second: np.ndarray, third: np.ndarray, fourth: np.nd
     return np.sqrt(np.einsum("...i,...i", difference, difference)).mean(axis=-1) * CONTROL_HZ**3
 
 
-def is_walking(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Whether the pelvis moved faster than 0.3 m/s horizontally between link positions (..., 15, 3) a step apart."""
+def pelvis_speed(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """m/s horizontally, between link positions (..., 15, 3) a step apart."""
     moved = after[..., PELVIS, :2] - before[..., PELVIS, :2]
-    return np.hypot(moved[..., 0], moved[..., 1]) * CONTROL_HZ > WALKING_SPEED
+    return np.hypot(moved[..., 0], moved[..., 1]) * CONTROL_HZ
 
 
 class Skating:
@@ -58,18 +67,20 @@ class Skating:
 class MotionMeter:
     """Measures one episode of each simulation. Create it after the reset, and call it with the rows that stepped.
 
-    Without `walking` it measures only the final second.
+    It measures the final second, and each of `gaits`.
     """
 
-    def __init__(self, sim: Simulations, walking: bool) -> None:
+    def __init__(self, sim: Simulations, gaits: Collection[str]) -> None:
         self._sim, count = sim, len(sim.bodies)
-        self._state, self._rows, self._walking = sim.state(), np.arange(count), walking
+        self._state, self._rows, self._gaits = sim.state(), np.arange(count), gaits
         self._steps = np.zeros(count, dtype=int)
         self._positions = np.zeros((3, count, len(LINKS), 3))  # the last three steps, as a ring
         self._positions[0] = self._state.link_position
-        self._jerks = np.full((CONTROL_HZ, count), np.nan)  # the last second, as a ring
-        self._sums = {name: np.zeros((2, count)) for name in ("walking_jerk", "skating", "posture")}
-        if walking:
+        self._jerks, self._speeds = np.full((2, CONTROL_HZ, count), np.nan)  # the last second, as rings
+        self._start, self._farthest = self._state.qpos[:, :2].copy(), np.zeros(count)
+        self._sums = {name: np.zeros((2, count)) for gait in gaits for name in GAITS[gait]}
+        self._scale = speed_scale(self._state.body)
+        if gaits:
             self._skating = Skating(sim)
 
     def __call__(self, rows: Rows) -> None:
@@ -81,24 +92,48 @@ class MotionMeter:
         now = self._state.link_position[rows]
         earlier = [self._positions[(step - back) % 3, rows] for back in (3, 2, 1)]
         jerks = jerk(earlier[0], earlier[1], earlier[2], now) if step >= 3 else np.full(len(ids), np.nan)
-        self._jerks[step % CONTROL_HZ, rows] = jerks
-        if self._walking and (walks := is_walking(earlier[2], now)).any():
-            walkers = ids[walks]
-            self._add("walking_jerk", walkers, jerks[walks, None])
-            self._add("posture", walkers, self._sim.state(walkers).relative_height[:, None])
-            self._add("skating", walkers, self._skating(walkers))
+        speed = pelvis_speed(earlier[2], now)
+        self._jerks[step % CONTROL_HZ, rows], self._speeds[step % CONTROL_HZ, rows] = jerks, speed
+        self._farthest[rows] = np.maximum(self._farthest[rows], np.hypot(*(now[:, PELVIS, :2] - self._start[rows]).T))
+        walks, scaled = speed > WALKING_SPEED, speed / self._scale[rows]
+        if "running" in self._gaits:
+            walks &= scaled <= _FASTEST_WALK
+            self._run(ids[scaled > _SLOWEST_RUN], jerks[scaled > _SLOWEST_RUN])
+        if "walking" in self._gaits:
+            self._walk(ids[walks], jerks[walks])
         self._positions[step % 3, rows] = now
+
+    def _walk(self, ids: np.ndarray, jerks: np.ndarray) -> None:
+        if len(ids):
+            self._add("walking_jerk", ids, jerks[:, None])
+            self._add("posture", ids, self._sim.state(ids).relative_height[:, None])
+            self._add("skating", ids, self._skating(ids))
+
+    def _run(self, ids: np.ndarray, jerks: np.ndarray) -> None:
+        if len(ids):
+            self._add("running_jerk", ids, jerks[:, None])
+            self._add("running_skating", ids, self._skating(ids))
+            self._add("flight", ids, ~self._state.touching[ids].any(axis=1, keepdims=True))
+            self._add("elbow_bend", ids, np.degrees(self._state.angles[ids][:, ELBOWS]))
 
     def _add(self, name: str, ids: np.ndarray, values: np.ndarray) -> None:
         self._sums[name][:, ids] += np.nansum(values, axis=1), np.isfinite(values).sum(axis=1)
 
     def results(self) -> dict[str, np.ndarray]:
         """Each measure's mean over each episode, (n,); NaN where an episode had nothing to measure."""
-        means = {"final_jerk": mean_of_measured(self._jerks, axis=0)}
-        if self._walking:
-            with np.errstate(invalid="ignore"):
-                means |= {name: total / count for name, (total, count) in self._sums.items()}
-        return means
+        with np.errstate(invalid="ignore"):
+            gaits = {name: total / count for name, (total, count) in self._sums.items()}
+        return {"final_jerk": mean_of_measured(self._jerks, axis=0), **gaits}
+
+    @property
+    def travelled(self) -> np.ndarray:
+        """(n,) whether the pelvis was ever further from its start than a fall can take it."""
+        return self._farthest > _FURTHEST_FALL * self._state.body.pelvis_height
+
+    @property
+    def rested(self) -> np.ndarray:
+        """(n,) whether the pelvis was slower than a walk over the final second."""
+        return mean_of_measured(self._speeds, axis=0) <= WALKING_SPEED
 
 
 def mean_of_measured(values: np.ndarray, axis: int | None = None) -> np.ndarray:

@@ -3,7 +3,7 @@
 import csv
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import sqrt
@@ -14,8 +14,8 @@ import numpy as np
 
 from avatar.support.files import atomic_path, check_output
 from shapegym.body.shape import LIMITS, BodyShape
-from shapegym.evaluation.captured import captured_walking_jerk
-from shapegym.evaluation.measures import MEASURES
+from shapegym.evaluation.captured import captured_jerk
+from shapegym.evaluation.measures import MEASURES, Measure
 from shapegym.evaluation.quality import mean_of_measured
 from shapegym.sim.dynamics import Dynamics
 
@@ -89,9 +89,14 @@ class Report:
     @cached_property
     def by_body(self) -> dict[str, np.ndarray]:
         """Each of `MEASURES` that the task has, as the mean over each body's episodes: (shapes,)."""
-        means = {name: mean_of_measured(column.astype(float), axis=1) for name, column in self.columns.items()}
-        if "walking_jerk" in means:
-            means["jerk_ratio"] = means["walking_jerk"] / [captured_walking_jerk(shape) for shape in self.shapes]
+        return self.means_by_body(True)
+
+    def means_by_body(self, among: np.ndarray | bool) -> dict[str, np.ndarray]:
+        """As `by_body`, over the episodes for which `among` (shapes, episodes) is true."""
+        means = {name: mean_of_measured(np.where(among, each, np.nan), axis=1) for name, each in self.columns.items()}
+        for gait, ratio in (("walking", "jerk_ratio"), ("running", "running_jerk_ratio")):
+            if f"{gait}_jerk" in means:
+                means[ratio] = means[f"{gait}_jerk"] / [captured_jerk(shape, gait) for shape in self.shapes]
         return {name: means[name] for name in MEASURES if name in means}
 
     @property
@@ -227,6 +232,20 @@ def aligned(columns: Sequence[Sequence[str]]) -> list[str]:
         "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
         for label, *cells in zip(*columns, strict=True)
     ]
+
+
+def kind_table(title: str, kinds: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """The lines of a table with a row for each kind, whose entries are measures, counts and success rates."""
+    columns = [[title, *kinds]]
+    for name, first in next(iter(kinds.values())).items():
+        measure = MEASURES.get(name) or Measure(name.replace("_", " "), 0 if isinstance(first, int) else 3)
+        columns.append([measure.title, *(cell(row[name], measure.digits) for row in kinds.values())])
+    return aligned(columns)
+
+
+def plain_table(kinds: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """The same table as JSON types."""
+    return {kind: {name: _plain(value) for name, value in row.items()} for kind, row in kinds.items()}
 
 
 def _plain(values: np.ndarray | float) -> Any:

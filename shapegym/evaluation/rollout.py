@@ -31,7 +31,7 @@ class Outcomes:
 
 
 class Recorder:
-    """Keeps `qpos`, scenery and whether the goal condition held for `steps` steps. Call it with the rows that moved."""
+    """Keeps what pictures need for `steps` steps. Call it with the rows that moved."""
 
     def __init__(self, batch: Episodes, steps: int) -> None:
         self._batch = batch
@@ -39,10 +39,14 @@ class Recorder:
         self.reached = np.zeros(self.qpos.shape[:2], dtype=bool)
         self.qpos[:, 0] = batch.sim.qpos
         self.scenery: list[list[Scenery]] = [[] for _ in range(batch.count)]
-        self._add_scenery(np.arange(batch.count))
+        self.arrows: list[list[np.ndarray]] = [[] for _ in range(batch.count)]
+        self._add_surroundings(np.arange(batch.count))
 
-    def _add_scenery(self, rows: np.ndarray) -> None:
-        for row in rows.tolist():
+    def _add_surroundings(self, rows: np.ndarray) -> None:
+        arrows = self._batch.arrows(rows)
+        for index, row in enumerate(rows.tolist()):
+            if arrows is not None:
+                self.arrows[row].append(arrows[index])
             if scenery := self._batch.sim.scenery(row):
                 self.scenery[row].append(scenery)
 
@@ -50,7 +54,7 @@ class Recorder:
         batch = self._batch
         where = np.arange(batch.count)[rows], batch.clock[rows]
         self.qpos[where], self.reached[where] = batch.sim.qpos[rows], batch.holding(rows)
-        self._add_scenery(where[0])
+        self._add_surroundings(where[0])
 
 
 def resolve_policy(policy: PolicyLike, env_id: str | None) -> tuple[Actor, str]:

@@ -50,7 +50,7 @@ class GoalControls:
 
     def update(self, reached: bool) -> str:
         """Show the goal as it is now, and give a sentence or two about it."""
-        goal, pelvis = self._live.goal, self._live.state.qpos[0, :3]
+        goal, pelvis = None if self._live.performance else self._live.goal, self._live.state.qpos[0, :3]
         self._handle.visible = self._folder.visible = goal is not None
         if goal is None:
             self._pointer.visible = False

@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from math import ceil, sqrt
 from pathlib import Path
 
 import numpy as np
@@ -86,17 +87,33 @@ def save(scenes: Sequence[Scene], path: str | os.PathLike[str], framing: Framing
     shots = [(takes, frame) for takes in placed for frame in frame_range(takes, framing.start, framing.stop)]
     if suffix == ".gif" and len(shots) > _LONGEST_GIF * CONTROL_HZ:
         raise ValueError(f"A GIF lasts at most {_LONGEST_GIF} s, not {len(shots) / CONTROL_HZ:.0f}: write an .mp4")
-    with closing(_open("rgb_array", len(scenes[0]), framing)) as display:
-        bar = tqdm(shots, unit="frame", leave=False, disable=None)
-        write_video((np.asarray(display.draw_figures(_figures(*shot))) for shot in bar), path, CONTROL_HZ)
+    bar = tqdm(shots, unit="frame", leave=False, disable=None)
+    with closing(_pictures(bar, scenes[0], framing)) as pictures:
+        write_video(pictures, path, CONTROL_HZ)
+
+
+def _pictures(shots: Iterable[tuple[Scene, int]], first: Scene, framing: Framing) -> Generator[np.ndarray]:
+    """Bodies under commands of their own run far apart, so each of those gets a panel."""
+    if len(first) == 1 or not first[0].arrows:
+        with closing(_open("rgb_array", len(first), framing)) as display:
+            yield from (np.asarray(display.draw_figures(_figures(*shot))) for shot in shots)
+        return
+    down = ceil(sqrt(len(first) / 3))
+    across, (width, height) = ceil(len(first) / down), framing.size or (1120, 360 * min(down, 2))
+    with closing(_open("rgb_array", 1, replace(framing, size=(width // across, height // down)))) as display:
+        for shot in shots:
+            panels = [np.asarray(display.draw_figures([figure])) for figure in _figures(*shot)]
+            panels += [np.full_like(panels[0], 255)] * (across * down - len(panels))
+            yield np.vstack([np.hstack(panels[row * across :][:across]) for row in range(down)])
 
 
 def film_strip(scenes: Sequence[Scene], framing: Framing) -> Image.Image:
     """Evenly spaced frames from left to right, seen from the side, with a captioned row for each take."""
     if not 1 <= framing.columns <= _MOST_COLUMNS:
         raise ValueError(f"A film strip has 1 to {_MOST_COLUMNS} columns, not {framing.columns}")
-    width, height = framing.size or (180, 240)
-    view = View(100.0 if framing.azimuth is None else framing.azimuth, -8.0)
+    first, azimuth = scenes[0][0], 100.0 if framing.azimuth is None else framing.azimuth
+    width, height = framing.size or (260 if first.scenery or first.arrows else 180, 240)
+    view = View(azimuth, -16.0 if first.arrows or first.terrain_size.any() else -8.0)
     rows = [(colour, take, scene) for scene in scenes for colour, take in enumerate(scene)]
     with closing(Display("rgb_array", width, height, view)) as display:
         strip = Image.new("RGB", ((width + 2) * framing.columns - 2, (height + 2) * len(rows) - 2), "white")
@@ -104,7 +121,10 @@ def film_strip(scenes: Sequence[Scene], framing: Framing) -> Image.Image:
         for row, (colour, take, scene) in enumerate(rows):
             frames, turned, top = frame_range(scene, framing.start, framing.stop), take.along_x(), (height + 2) * row
             for column, frame in enumerate(np.linspace(frames[0], frames[-1], framing.columns).round().astype(int)):
-                picture, left = display.draw_figures([turned.figure(frame, colour)]), (width + 2) * column
+                figure = turned.figure(frame, colour)
+                if figure.arrows is not None:  # from the side of the way it is sent
+                    view.azimuth = azimuth + np.degrees(np.arctan2(figure.arrows[0, 1], figure.arrows[0, 0]))
+                picture, left = display.draw_figures([figure]), (width + 2) * column
                 strip.paste(Image.fromarray(np.asarray(picture)), (left, top))
                 seconds = min(frame, len(take.qpos) - 1) / CONTROL_HZ
                 pen.text((left + 4, top + height - 16), f"{seconds:.2f} s", "black", font_size=12)

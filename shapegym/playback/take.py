@@ -43,6 +43,7 @@ class Take:
     skin: "Skin | None" = None  # drawn in place of the mannequin
     character: "Character | None" = None  # the rig that `skin` came from
     scenery: Sequence[Scenery] = ()  # (T,) for a task with a scene
+    arrows: Sequence[np.ndarray] = ()  # (T,) of (K, 3), for a task with commands
 
     def dressed(self, character: "Character | None" = None, among: int = 1) -> "Take":
         """The same take in a rigged character's skin, or in the body's own, which is coarser `among` many bodies."""
@@ -71,7 +72,8 @@ class Take:
         """The body at `frame`, or as it ended."""
         frame = min(frame, len(self.qpos) - 1)
         reached = self.reached is not None and bool(self.reached[frame])
-        return Figure(self.shape, self.qpos[frame], self.goal, reached, colour, self.skin, self._scenery(frame))
+        around = self._scenery(frame), self.arrows[frame] if self.arrows else None
+        return Figure(self.shape, self.qpos[frame], self.goal, reached, colour, self.skin, *around)
 
     def _scenery(self, frame: int) -> Scenery | None:
         return self.scenery[frame] if self.scenery else None
@@ -85,13 +87,16 @@ class Take:
         for before, after in zip(self.qpos, qpos, strict=True):
             mujoco.mju_mulQuat(after[3:7], [np.cos(turn / 2), 0, 0, np.sin(turn / 2)], before[3:7])
         goal = None if self.goal is None else self.goal @ rotation + shift
-        return replace(self, qpos=qpos, goal=goal, scenery=[each.moved(rotation.T, shift) for each in self.scenery])
+        scenery = [each.moved(rotation.T, shift) for each in self.scenery]
+        return replace(self, qpos=qpos, goal=goal, scenery=scenery, arrows=[each @ rotation for each in self.arrows])
 
     def along_x(self) -> "Take":
-        """Turned so that a goal on the ground lies along +X. Terrain stays as it was built."""
-        if self.goal is None or is_aloft(self.goal, self._scenery(0)) or self.terrain_size.any():
+        """Turned so that a goal on the ground, or else the first prop, lies along +X. Terrain stays as it was built."""
+        scenery = self._scenery(0)
+        aim = next(iter(scenery.props), None) if scenery and self.goal is None else self.goal
+        if aim is None or (self.goal is not None and is_aloft(aim, scenery)) or self.terrain_size.any():
             return self
-        return self.moved(-np.arctan2(self.goal[1], self.goal[0]))
+        return self.moved(-np.arctan2(aim[1], aim[0]))
 
     @property
     def terrain_size(self) -> np.ndarray:
@@ -124,6 +129,7 @@ def record(
             reached[row, :frames],
             str(outcomes[row]),
             scenery=recorder.scenery[row],
+            arrows=recorder.arrows[row],
         )
         for row, (shape, frames) in enumerate(zip(shapes, batch.clock + 1, strict=True))
     ]

@@ -57,9 +57,10 @@ class Display:
         goal: np.ndarray | None = None,
         reached: bool = False,
         scenery: Scenery | None = None,
+        arrows: np.ndarray | None = None,
     ) -> np.ndarray | None:
         """One body: (height, width, 3) bytes, or None in a window."""
-        return self.draw_figures([Figure(shape, qpos, goal, reached, scenery=scenery)])
+        return self.draw_figures([Figure(shape, qpos, goal, reached, scenery=scenery, arrows=arrows)])
 
     def draw_figures(self, figures: Sequence[Figure]) -> np.ndarray | None:
         """Several bodies on one floor."""

@@ -26,7 +26,9 @@ _SUITS = ((0.16, 0.5, 0.85), (0.93, 0.45, 0.16), (0.85, 0.25, 0.35), (0.1, 0.62,
 _JOINTS, _SHELL = (0.17, 0.19, 0.24), (0.93, 0.91, 0.87)
 _GOAL, _REACHED = (0.85, 0.5, 0.02), (0.08, 0.62, 0.2)
 _AIR_RADIUS, _GROUND_RADIUS = 0.15, 0.5
-_SHADOW_PIXELS, _SHADOW_REACH = 2048, 3.0  # the latter is metres beyond the figures
+_ARROW_HEAD, _SECOND_ARROW = 0.11, (0.25, 0.2, 0.55)  # the head's half length in metres; a colour
+_NEAR = 1.6  # in statures: how far toward a prop the picture reaches
+_SHADOW_PIXELS, _SHADOW_REACH = 2048, 6.0  # the latter is metres beyond the figures
 _UNTURNED = np.eye(3).ravel()
 _GEOM = mujoco.mjtGeom
 
@@ -47,6 +49,7 @@ _STAGE = f"""<mujoco>
     <mesh name="ball" builtin="sphere" params="2" scale="{_AIR_RADIUS} {_AIR_RADIUS} {_AIR_RADIUS}"
           smoothnormal="true"/>
     <mesh name="disc" builtin="cone" params="40 1" scale="{_GROUND_RADIUS} {_GROUND_RADIUS} 0.004"/>
+    <mesh name="head" builtin="cone" params="16 0" scale="0.075 0.075 {_ARROW_HEAD}"/>
   </asset>
   <worldbody>
     <light directional="true" dir="{" ".join(map(str, SUN))}" diffuse="0.46 0.44 0.39" specular="0.3 0.3 0.3"
@@ -67,6 +70,7 @@ class Figure:
     colour: int = 0
     skin: "Skin | None" = None  # from `body_skin` or `character_skin`, in place of the mannequin
     scenery: Scenery | None = None
+    arrows: np.ndarray | None = None  # (K, 3) world vectors; the first turns green when `reached`
 
 
 @dataclass
@@ -84,6 +88,15 @@ class View:
 
     def scroll(self, notches: float) -> None:
         self.zoom = min(4.0, max(0.25, self.zoom * 1.1**notches))
+
+
+def _beside(figure: Figure, centre: np.ndarray, height: float, ground: float) -> np.ndarray:
+    """(K, 3) further points on the ground for the picture to hold: toward each prop, and the arrows' room."""
+    offsets = figure.scenery.props[:, :2] - centre if figure.scenery else np.empty((0, 2))
+    offsets /= np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True) / (_NEAR * height), 1.0)
+    if figure.arrows is not None:  # the same whichever way they point, or the camera would jump with each command
+        offsets = np.vstack([offsets, 0.6 * height * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])])
+    return np.column_stack([centre + offsets, np.full(len(offsets), ground)])
 
 
 class Stage:
@@ -143,6 +156,9 @@ class Stage:
                 self._add_scenery(figure.scenery)
             if figure.goal is not None:
                 self._add_goal(figure.goal, centre, _REACHED if figure.reached else _GOAL, figure.scenery)
+            for index, arrow in enumerate(() if figure.arrows is None else figure.arrows):
+                tail = np.append(centre, ground_under(centre, figure.scenery) + 0.05 + 0.07 * index)
+                self._add_arrow(tail, arrow, _SECOND_ARROW if index else _REACHED if figure.reached else _GOAL)
 
     def _cast_shadows(self, centres: np.ndarray) -> None:
         """Centre the sun's shadow map on the figures."""
@@ -172,16 +188,19 @@ class Stage:
         azimuth, elevation = np.radians([view.azimuth, view.elevation])
         ahead = np.array([np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)])
         right = np.array([np.sin(azimuth), -np.cos(azimuth), 0.0])
-        target = np.array([*(centres.min(axis=0) + centres.max(axis=0)) / 2, (grounds + 0.53 * heights).max()])
+        beside = np.vstack([_beside(*each) for each in zip(figures, centres, heights, grounds, strict=True)])
+        spots = np.vstack([centres, beside[:, :2]])
+        target = np.array([*(spots.min(axis=0) + spots.max(axis=0)) / 2, (grounds + 0.53 * heights).max()])
         # Back off until the picture holds each figure, with room to raise an arm, and each goal in the air.
         columns = [np.column_stack([centres, grounds + share * heights]) - target for share in (-0.12, 1.2)]
         goals = [each.goal - target for each in figures if each.goal is not None and is_aloft(each.goal, each.scenery)]
+        goals += list(beside - target)
         points, slope = np.vstack([*columns, *goals]), np.tan(np.radians(_FIELD_OF_VIEW) / 2)
         margins = np.array([*[(0.3 + 0.25 * height, 0.0) for height in heights] * 2, *[(0.2, 0.2)] * len(goals)])
         extents = (np.abs(points @ np.array([right, np.cross(right, ahead)]).T) + margins) / (aspect, 1.0)
         distance = (extents.max(axis=1) / slope - points @ ahead).max()
-        if self.scenes and len(figures) == 1:
-            distance *= 1.4  # for what is around it
+        if self.scenes and len(figures) == 1 and not len(beside):
+            distance *= 1.25  # for the terrain around it
         camera = self._camera
         camera.lookat, camera.distance = view.fixed or (target, distance / view.zoom)
         camera.azimuth, camera.elevation = view.azimuth, view.elevation
@@ -205,6 +224,15 @@ class Stage:
             spot = goal[:2] + (centre - goal[:2]) * along / distance
             place = (*spot, ground_under(spot, scenery))
             self._add(_GEOM.mjGEOM_CYLINDER, (*colour, 1.0), (0.04, 0.003, 0), place, glow=0.3)
+
+    def _add_arrow(self, tail: np.ndarray, vector: np.ndarray, colour: tuple[float, ...]) -> None:
+        if (length := float(np.linalg.norm(vector))) < _ARROW_HEAD / 2:
+            return
+        turn, along, shaft = np.empty(4), vector / length, max(length - 2 * _ARROW_HEAD, 0.01)
+        mujoco.mju_quatZ2Vec(turn, along)
+        rotation, rgba = quaternion_to_matrix(turn).ravel(), (*colour, 1.0)
+        self._add(_GEOM.mjGEOM_CYLINDER, rgba, (0.025, shaft / 2, 0), tail + along * shaft / 2, rotation, glow=0.3)
+        self._add_mesh("head", rgba, tail + along * (shaft + _ARROW_HEAD), rotation, glow=0.3)
 
     def _add_mesh(
         self, name: str, rgba: Any, position: np.ndarray, rotation: np.ndarray = _UNTURNED, **finish: float

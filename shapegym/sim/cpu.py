@@ -16,7 +16,7 @@ from shapegym.body.model import Body, Sizes
 from shapegym.sim.dynamics import NOMINAL, Factors, scaled
 from shapegym.sim.layout import Layout, contact_span, sensor_span
 from shapegym.sim.scene import Scene, Scenery
-from shapegym.sim.state import Prop, Push, State, frozen, lasting_members
+from shapegym.sim.state import Ground, Prop, Push, State, frozen, lasting_members
 
 Rows = np.ndarray | slice
 ALL = slice(None)
@@ -102,9 +102,9 @@ class Simulations:
             for name, at in self.layout.props.items()
         }
 
-    def keep(self, memory: dict[str, np.ndarray]) -> None:
-        """Make these (N, ...) arrays the `memory`, to be written in place, which `state` shows."""
-        self.memory = memory
+    def keep(self, memory: dict[str, np.ndarray], ground: Ground | None = None) -> None:
+        """Make these (N, ...) arrays the `memory`, to be written in place, which `state` shows with `ground`."""
+        self.memory, self._ground = memory, ground
         self._whole = lasting_members(State(**self._fields(ALL)))
 
     def _fields(self, rows: Rows) -> dict[str, Any]:
@@ -116,6 +116,7 @@ class Simulations:
             "memory": MappingProxyType({name: frozen(values[rows]) for name, values in self.memory.items()}),
             "props": MappingProxyType(props),
             "scenes": scenes if isinstance(rows, slice) or not scenes else [scenes[row] for row in rows],
+            "ground": self._ground,
         }
 
     @property
@@ -131,13 +132,13 @@ class Simulations:
 
     def __getstate__(self) -> tuple:
         # A Batch does not pickle, but its state rows and models determine it.
-        return self.bodies, self.factors, self.threads, self.memory, self.save()
+        return self.bodies, self.factors, self.threads, self.memory, self._ground, self.save()
 
     def __setstate__(self, stored: tuple) -> None:
-        bodies, factors, threads, memory, saved = stored
+        bodies, factors, threads, memory, ground, saved = stored
         Simulations.__init__(self, bodies, threads)
         self.factors = factors
-        self.keep(memory)
+        self.keep(memory, ground)
         self.restore(saved)
 
     def _carried(self) -> dict[str, np.ndarray]:

@@ -38,13 +38,17 @@ class Dynamics:
             object.__setattr__(self, name, _checked(name, getattr(self, name)))
 
     @classmethod
-    def of(cls, dynamics: "Dynamics | Mapping[str, Any] | None") -> "Dynamics":
-        """From what the keyword `dynamics` takes: a `Dynamics`, a dictionary of its fields, or None."""
+    def of(cls, dynamics: "Dynamics | Mapping[str, Any] | str | None") -> "Dynamics":
+        """From what the keyword `dynamics` takes: a `Dynamics`, a dictionary of its fields, "perturbed", or None."""
+        if isinstance(dynamics, str) and dynamics == "perturbed":
+            return PERTURBED
         if isinstance(dynamics, Dynamics):
             return dynamics
         if dynamics is None or (isinstance(dynamics, Mapping) and set(dynamics) <= set(_LIMITS)):
             return cls(**dynamics or {})
-        raise ValueError(f"dynamics must be a shapegym.Dynamics, which has {', '.join(_LIMITS)}, not {dynamics!r}")
+        raise ValueError(
+            f"dynamics must be a shapegym.Dynamics, which has {', '.join(_LIMITS)}, or 'perturbed', not {dynamics!r}"
+        )
 
     def bounds(self, name: str) -> tuple[float, float]:
         value = getattr(self, name)
@@ -71,6 +75,10 @@ def _checked(name: str, value: Any) -> Value:
         raise ValueError(f"delay must be a whole number of control steps, not {value!r}")
     low, high = map(int if name == "delay" else float, ends)
     return low if low == high else (low, high)
+
+
+#: The benchmark's test of robustness. Like a split, it never changes.
+PERTURBED = Dynamics(friction=(0.5, 1.25), mass=(0.8, 1.3), strength=(0.7, 1.1), delay=(0, 1), noise=0.01, push=0.75)
 
 
 class Factors(NamedTuple):

@@ -8,6 +8,7 @@ from functools import cached_property
 import mujoco
 import numpy as np
 
+from avatar.skeleton import quaternion_to_matrix
 from shapegym.body.anatomy import JOINTS, LINKS
 from shapegym.body.geometry import stature
 from shapegym.body.mjcf import body_mjcf
@@ -50,6 +51,45 @@ class Scene(Body):
         mujoco.mj_kinematics(model, data)
         return model, data
 
+    @cached_property
+    def boxes(self) -> np.ndarray:
+        """The terrain's box geoms, in the order in which they were added."""
+        return np.flatnonzero((self.model.geom_bodyid == 0) & (self.model.geom_type == mujoco.mjtGeom.mjGEOM_BOX))
+
+    @cached_property
+    def level(self) -> float | None:
+        """The ground's height, if the terrain is nothing but a level floor."""
+        floor = self.model.geom("floor")
+        is_level = floor.type == mujoco.mjtGeom.mjGEOM_PLANE and not floor.quat[1:3].any()
+        return float(floor.pos[2]) if is_level and self.model.body_geomnum[0] == 1 else None
+
+    @cached_property
+    def _tree(self) -> tuple[np.ndarray, ...]:
+        """The terrain's bounding volumes, the `boxes` in each laid end to end, and where each one's begin."""
+        model = self.model
+        holds = np.zeros((model.body_bvhnum[0], len(self.boxes)), dtype=bool)
+        for node in reversed(range(len(holds))):  # children follow their parents
+            children = [child for child in model.bvh_child[node] if child >= 0]
+            holds[node] = holds[children].any(axis=0) if children else self.boxes == model.bvh_nodeid[node]
+        holders, held = np.nonzero(holds)
+        nodes, firsts = np.unique(holders, return_index=True)
+        return nodes, held, firsts
+
+    def arranged(self, boxes: np.ndarray) -> "Scene":
+        """A copy whose terrain's boxes have these (B, 10) centres, orientations as wxyz, and half sizes."""
+        model, geoms, centre, size = copy(self.model), self.boxes, boxes[:, :3], boxes[:, 7:]
+        turn = boxes[:, 3:7] / np.linalg.norm(boxes[:, 3:7], axis=1, keepdims=True)
+        model.geom_pos[geoms], model.geom_quat[geoms], model.geom_size[geoms] = centre, turn, size
+        # The compiler derives the rest. Each node of the hierarchy grows to hold its boxes where they now are.
+        model.geom_sameframe[geoms], model.geom_rbound[geoms] = 0, np.linalg.norm(size, axis=1)
+        model.geom_aabb[geoms, 3:], (nodes, held, firsts) = size, self._tree
+        extent = np.vecdot(np.abs(quaternion_to_matrix(turn)), size[:, None])
+        middle, half = model.bvh_aabb[nodes, :3], model.bvh_aabb[nodes, 3:]
+        low = np.minimum(middle - half, np.minimum.reduceat((centre - extent)[held], firsts))
+        high = np.maximum(middle + half, np.maximum.reduceat((centre + extent)[held], firsts))
+        model.bvh_aabb[nodes] = np.hstack([high + low, high - low]) / 2
+        return Scene(self.shape, model, self.sizes)
+
     def ground_height(self, points: np.ndarray) -> np.ndarray:
         """(K,) the height of the terrain's top at `points` (K, 2)."""
         centre, count = points[0], len(points)
@@ -69,6 +109,12 @@ class Scenery:
     scene: Scene
     positions: np.ndarray  # (B, 3) of every body of the scene's model, in the world
     rotations: np.ndarray  # (B, 3, 3)
+
+    @property
+    def props(self) -> np.ndarray:
+        """(P, 3) the position of each prop."""
+        tops = np.flatnonzero(self.scene.model.body_parentid == 0)
+        return self.positions[tops[2:]]  # after the world and the pelvis
 
     def moved(self, rotation: np.ndarray, shift: np.ndarray) -> "Scenery":
         return Scenery(self.scene, self.positions @ rotation.T + shift, rotation @ self.rotations)

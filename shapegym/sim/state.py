@@ -13,6 +13,7 @@ from shapegym.sim.scene import Scene
 
 Array = Any
 Memory = Mapping[str, Array]
+Ground = Callable[["State", Array], Array]
 
 _FEET = (LEFT_FOOT, RIGHT_FOOT)
 # For each link: is it a foot, is it not, and must it stay off the ground?
@@ -78,12 +79,18 @@ class Prop(NamedTuple):
     on_ground: Array  # (N,) and between the prop and the ground
 
 
-def ground_height(scenes: Sequence[Scene], points: Array) -> Array:
-    """The ground's height under `points` (N, ..., 2 or 3), as (N, ...). Without `scenes` it is zero."""
+def _require_points(scenes: Sequence[Scene], points: Array) -> None:
     if points.ndim < 2 or points.shape[-1] not in (2, 3) or (scenes and len(scenes) != len(points)):
         raise ValueError(f"ground_height takes points of shape (n, ..., 2 or 3), a row an episode, not {points.shape}")
+
+
+def ground_height(scenes: Sequence[Scene], points: Array) -> Array:
+    """The ground's height under `points` (N, ..., 2 or 3), as (N, ...). Without `scenes` it is zero."""
+    _require_points(scenes, points)
     if not scenes:
         return points.__array_namespace__().zeros_like(points[..., 0])
+    if None not in (levels := [scene.level for scene in scenes]):
+        return (np.zeros(points.shape[:-1]).T + levels).T
     heights = [scene.ground_height(row[..., :2].reshape(-1, 2)) for scene, row in zip(scenes, points, strict=True)]
     return np.reshape(heights, points.shape[:-1])
 
@@ -110,6 +117,7 @@ class State:
     steps: Array = None  # (N,) control steps since the episode began
     props: Mapping[str, Prop] = field(default_factory=dict)
     scenes: Sequence[Scene] = ()  # (N,), or none on a bare floor
+    ground: "Ground | None" = None  # the task's formula for `ground_height`, if it has one
 
     @_derived
     def xp(self) -> Any:
@@ -123,7 +131,10 @@ class State:
 
     def ground_height(self, points: Array) -> Array:
         """The height of the terrain's top at world `points` (N, ..., 2 or 3), as (N, ...). Props are not ground."""
-        return ground_height(self.scenes, points)
+        if self.ground is None:
+            return ground_height(self.scenes, points)
+        _require_points(self.scenes, points)
+        return self.ground(self, points)
 
     def height_of(self, points: Array) -> Array:
         """How far world `points` (N, ..., 3) are above the ground beneath them, as (N, ...)."""
@@ -163,6 +174,12 @@ class State:
     def uprightness(self) -> Array:
         """(N,) cosine of the torso's lean."""
         return self.link_rotation[:, TORSO, 2, 2]
+
+    @_derived
+    def heading(self) -> Array:
+        """(N, 2) the horizontal unit vector along which the pelvis faces."""
+        forward = self.link_rotation[:, PELVIS, :2, 0]
+        return forward / self.xp.maximum(self.norm(forward), 1e-9)[:, None]
 
     @_derived
     def _contacts(self) -> Array:

@@ -27,6 +27,11 @@ class CheckedTask:
         self._passed: set[tuple[str, int]] = set()
         if self.has("advance") and not task.memory:
             self._refuse("advance", "has nothing to change: declare the task's `memory`")
+        if not set(task.gaits or ()) <= {"walking", "running"}:
+            self._refuse("gaits", f"must be a tuple of 'walking' and 'running', not {task.gaits!r}")
+        for member in ("arrange", "ground_height"):
+            if self.has(member) and not self.has("scene"):
+                self._refuse(member, "is for terrain, but the task has no `scene`")
         for name in task.reward_weights:
             if f"_{name}" in task.reward_weights:
                 self._refuse("reward_weights", f"has '_{name}', which a vector environment's info uses for {name!r}")
@@ -54,6 +59,15 @@ class CheckedTask:
         if self._is_new("start", start.memory, count):
             self._require_memory("start", start.memory, count)
         return start
+
+    def arrange(self, state: State, count: int) -> np.ndarray:
+        """`count` is the number of boxes in the terrain."""
+        boxes = np.asarray(self._call("arrange", state))
+        self._require("arrange", boxes, (len(state.qpos), count, 10))
+        self._require_finite("arrange", boxes)
+        if (boxes[..., 7:] <= 0).any() or not boxes[..., 3:7].any(axis=-1).all():
+            self._refuse("arrange", "must give each box an orientation, and half sizes above zero")
+        return boxes
 
     def advance(self, state: State, noise: Noise) -> Memory:
         memory = self._call("advance", state, noise)

@@ -33,6 +33,8 @@ class GetUp(Task):
     episode_seconds = 8.0
     ends_on_fall = False
     symmetric = True
+    gaits = ()
+    ends_at_rest = True
     reward_weights = MappingProxyType(
         {
             "height": 1.5,

@@ -20,6 +20,8 @@ class Location(Task):
 
     episode_seconds = 10.0
     symmetric = True
+    gaits = ("walking",)
+    ends_at_rest = True
     reward_weights = MappingProxyType(
         {
             "progress": 2.0,
@@ -56,7 +58,7 @@ class Location(Task):
         reached = xp.astype((distance <= RADIUS) & state.standing, distance.dtype)
         facing = 0.5 + 0.5 * xp.vecdot(state.link_rotation[:, PELVIS, :2, 0], direction)
         return {
-            "progress": xp.where(arrived, 1.0, rewards.approach(state, direction, _SPEED * xp.sqrt(state.body.legs))),
+            "progress": xp.where(arrived, 1.0, rewards.approach(state, direction, self.walking_speed(state))),
             "facing": xp.where(distance <= RADIUS, 1.0, facing),
             "goal": reached / (1.0 + (distance / RADIUS) ** 2),
             "settled": reached * rewards.stillness(state),
@@ -66,6 +68,10 @@ class Location(Task):
             "effort": rewards.effort(state),
             "action_change": rewards.action_change(state),
         }
+
+    def walking_speed(self, state: State) -> Array:
+        """(N,) m/s toward the goal, beyond which the reward stops growing."""
+        return _SPEED * state.xp.sqrt(state.body.legs)
 
     def goal_reached(self, state: State) -> Array:
         return (_way_to_goal(state)[1] <= RADIUS) & state.standing

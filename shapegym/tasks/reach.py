@@ -18,6 +18,8 @@ class Reach(Task):
     """Keep the right hand within 0.15 m of a goal up to 1 m away along each ground axis, from knee to overhead."""
 
     episode_seconds = 6.0
+    gaits = ()
+    ends_at_rest = True
     reward_weights = MappingProxyType(
         {
             "progress": 1.0,

@@ -67,6 +67,10 @@ class Task(ABC):
     memory: Memory = MappingProxyType({})
     # Why MJX cannot run the task, if it cannot: the rest of a sentence that begins with the task's name.
     not_on_mjx: str | None = None
+    # Which of "walking" and "running" reports measure, and whether they measure the final second's jerk. None leaves
+    # each to what the body is seen to do.
+    gaits: tuple[str, ...] | None = None
+    ends_at_rest: bool | None = None
 
     def scene(self, spec: mujoco.MjSpec, body: Measurements) -> None:  # noqa: B027
         """Add to `spec.worldbody` for one body: geoms as terrain, and named bodies as props."""
@@ -74,6 +78,17 @@ class Task(ABC):
     @abstractmethod
     def start(self, body: Sizes, random: Random) -> Start:
         """Begin episodes on bodies whose measurements are (n,) arrays."""
+
+    def arrange(self, state: State) -> np.ndarray:
+        """For terrain that differs between episodes: where its B boxes are, given `state.memory` and `state.body`.
+
+        Gives (n, B, 10): each one's centre, orientation as wxyz, and half sizes.
+        """
+        raise NotImplementedError
+
+    def ground_height(self, state: State, points: Array) -> Array:
+        """A formula for `state.ground_height(points)`, to take the place of casting rays at the terrain."""
+        raise NotImplementedError
 
     def advance(self, state: State, noise: Noise) -> Memory:
         """New values for some of `state.memory`, after each step's physics and before anything else is asked."""
@@ -111,6 +126,10 @@ class Task(ABC):
         """
         return None
 
+    def arrows(self, state: State) -> Array | None:
+        """(N, K, 3) world vectors in metres, which pictures show on the ground under the body."""
+        return None
+
     def get_state(self) -> Any:
         """For `set_state`: whatever running episodes need that is kept on the task itself and not in `memory`."""
         return None
@@ -118,6 +137,12 @@ class Task(ABC):
     def set_state(self, saved: Any, body: Bodies) -> Memory:
         """Take back what `get_state` gave, for all the batch's bodies. Returns any memory that has to change."""
         return {}
+
+
+def speed_scale(body: Sizes) -> Array:
+    """(n,) min(legs, sqrt(legs)): how much faster than the base body each body makes the same movement."""
+    xp = body.legs.__array_namespace__()
+    return xp.minimum(body.legs, xp.sqrt(body.legs))
 
 
 _POSE_NOISE = np.array([0.015 if joint.link.endswith(("thigh", "shin", "foot")) else 0.08 for joint in JOINTS])

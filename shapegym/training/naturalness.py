@@ -7,12 +7,14 @@ from shapegym.body.anatomy import LINKS
 from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
 from shapegym.envs.sb3 import ShapeVecEnv
-from shapegym.evaluation.captured import captured_walking_jerk
+from shapegym.evaluation.captured import captured_jerk
 from shapegym.evaluation.quality import Skating, jerk
 from shapegym.sim.cpu import Rows
+from shapegym.tasks.task import speed_scale
 from shapegym.training.recipe import Recipe
 
 _SLIP, _STROLL = 0.3, 1.0  # m/s; the second is the base body's
+_WALK_AND_RUN = (1.3, 3.0)  # m/s, of the captured clips on the base body
 
 
 class NaturalVecEnv(ShapeVecEnv):
@@ -23,7 +25,8 @@ class NaturalVecEnv(ShapeVecEnv):
         self.strength, self._recipe = 0.0, recipe
         self._history = np.zeros((3, episodes.count, len(LINKS), 3), np.float32)
         self._cost = np.zeros(episodes.count)
-        self._captured = captured_walking_jerk(BodyShape())
+        runs = "running" in (episodes.task.gaits or ())
+        self._captured = captured_jerk(BodyShape()), captured_jerk(BodyShape(), "running" if runs else "walking")
         self._skating = Skating(episodes.sim)
 
     def reset(self) -> np.ndarray:
@@ -39,14 +42,15 @@ class NaturalVecEnv(ShapeVecEnv):
         state = self.episodes.sim.state()
         first, second, third = self._history[:, rows]
         now = state.link_position[rows].astype(np.float32)
-        legs = state.body.legs[rows]
-        relative = jerk(first, second, third, now) / (self._captured * legs)
+        legs, scale, speed = state.body.legs[rows], speed_scale(state.body)[rows], state.norm(state.com_velocity[rows])
+        # Where running is wanted, it is held to captured running, or the cost would be one on speed.
+        captured = np.interp(speed / scale, _WALK_AND_RUN, self._captured)
+        relative = jerk(first, second, third, now) / (captured * legs)
         self._history[:, rows] = second, third, now
         # Logarithms, so that exploration noise does not make falling early worth while.
         self._cost[rows] += self._recipe.smoothness * np.log1p(relative)
         self._cost[rows] += self._recipe.grip * np.nansum(np.log1p(self._skating(rows) / _SLIP), axis=1)
-        stroll = (_STROLL * np.minimum(legs, np.sqrt(legs))).clip(max=self._recipe.top_speed)
-        hurry = state.norm(state.com_velocity[rows]) / stroll - 1
+        hurry = speed / (_STROLL * scale).clip(max=self._recipe.top_speed) - 1
         self._cost[rows] += self._recipe.calm * hurry.clip(0.0, 0.6)
 
     def step_wait(self) -> VecEnvStepReturn:

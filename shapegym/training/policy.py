@@ -16,6 +16,7 @@ from shapegym.training.recipe import Recipe
 
 _RADIANS_AN_OUTPUT = 0.5
 _QUIET_STEPS = 16  # on average
+_RESIDUAL_NOISE = 1 / 3  # of the latents': it is held for a sixth of a second, and no decoder makes it harmless
 
 
 class _Actor(nn.Module):
@@ -33,6 +34,16 @@ class _Actor(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         offset = _RADIANS_AN_OUTPUT * self.layers(observation)
         return (offset + self.follow * (observation[:, self.angles] - self.standing)) / self.scale
+
+
+def _outputs(recipe: Recipe, width: int) -> tuple[mirror.Mirror, np.ndarray]:
+    """How actions mirror, and what to divide the recipe's noise by for each."""
+    if not recipe.skills:
+        return mirror.ACTION, ACTION_SCALE
+    if not recipe.residual:
+        return mirror.swapped_halves(width), np.ones(width)
+    sizes = width - len(ACTION_SCALE), len(ACTION_SCALE)
+    return mirror.joined([mirror.swapped_halves(sizes[0]), mirror.ACTION]), np.repeat([1.0, 1 / _RESIDUAL_NOISE], sizes)
 
 
 class ShapePolicy(ActorCriticPolicy):
@@ -59,7 +70,7 @@ class ShapePolicy(ActorCriticPolicy):
         self.quiet_steps: list[np.ndarray] = []
         self._quiet = np.zeros(1, dtype=bool)
         width = sum(layout.values())
-        outputs = mirror.swapped_halves(self.action_space.shape[0]) if recipe.skills else mirror.ACTION  # type: ignore[index]
+        outputs, scale = _outputs(recipe, self.action_space.shape[0])  # type: ignore[index]
         actor, critic = (
             perceptron(width, recipe.hidden, len(out.order), mirrors=(inputs, out) if inputs else None, gain=gain)
             for out, gain in ((outputs, 0.02), (mirror.unchanged(1), 0.3))
@@ -69,7 +80,6 @@ class ShapePolicy(ActorCriticPolicy):
         self.action_net = (
             nn.Sequential(normalizer, actor) if recipe.skills else _Actor(normalizer, actor, angles, recipe.follow)
         )
-        scale = np.ones(len(outputs.order)) if recipe.skills else ACTION_SCALE
         self.value_net = nn.Sequential(normalizer, critic)  # type: ignore[assignment]
         self.log_std = nn.Parameter(torch.tensor(np.log(recipe.noise / scale), dtype=torch.float32))
         self.register_buffer("initial_log_std", self.log_std.detach().clone(), persistent=False)

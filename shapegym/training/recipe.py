@@ -1,13 +1,15 @@
 """The settings of a PPO run, and the tuned ones for each task. Importing this does not need torch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import tyro
 
 from shapegym.body.avatars import sample_avatars
 from shapegym.body.selection import parse_shapes
 from shapegym.body.shape import BodyShape
 from shapegym.policies.skills import Skills
+from shapegym.sim.dynamics import Dynamics
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,9 @@ class Recipe:
     """Whether the policy sees the body's measurements."""
     skills: str | None = None
     """Act through this embedding (universal, or a folder) at 6 Hz, instead of setting PD targets."""
+    residual: float = 0.0
+    """With skills, the most radians that the policy may add to each of the decoder's PD targets."""
+    dynamics: tyro.conf.Suppress[Dynamics] = field(default_factory=Dynamics)
     envs: int = 280
     horizon: int = 16
     """Decisions from each environment between updates; four times as many from 45% of the run on."""
@@ -67,6 +72,7 @@ class Recipe:
             raise ValueError(f"hidden must be even layer widths, not {self.hidden}")
         for name in ("hidden", "shapes", "weaning"):  # lists, when read back from JSON
             object.__setattr__(self, name, tuple(getattr(self, name)))
+        object.__setattr__(self, "dynamics", Dynamics.of(self.dynamics))
 
     def weaned(self, progress: float) -> float:
         """From 0 before the weaning to 1 after it."""
@@ -81,21 +87,17 @@ _DIRECT = {
     "ShapeLocation-v0": Recipe(samples=12_000_000, episode_seconds=8.0),
     "ShapeReach-v0": Recipe(samples=45_000_000, gamma=0.99, episode_seconds=4.5),
     "ShapeGetUp-v0": Recipe(samples=27_000_000, noise=0.25, follow=0.3, lift=0.55, episode_seconds=4.5),
+    **dict.fromkeys(("ShapeSteer-v0", "ShapeStrike-v0", "ShapeTerrain-v0"), Recipe(samples=40_000_000)),
 }
-_OVER_SKILLS = Recipe(
-    samples=1_200_000,
-    horizon=6,
-    gamma=0.95,
-    gae_lambda=0.9,
-    entropy=0.0,
-    noise=0.6,
-    weaning=(0.15, 0.5),
-    hush=0.03,
-    latent_limit=0.35,
+# Nothing in it prefers one way of moving to another, so a task's own reward decides.
+_NEUTRAL = Recipe(
+    samples=2_000_000, horizon=6, gamma=0.95, gae_lambda=0.9, entropy=0.0, noise=0.6, weaning=(0.3, 0.7), hush=0.03
 )
-_NATURAL = replace(_OVER_SKILLS, samples=4_000_000, avatars=12, latent_limit=0.2, smoothness=0.6, calm=3.0)
-_UNIVERSAL = {
-    "ShapeLocation-v0": replace(_NATURAL, samples=2_000_000, weaning=(0.1, 0.4), smoothness=1.0, grip=0.6),
+_PAPERS_METHODS = ("baseline", "randomized", "shape-aware")
+_OVER_THE_PAPERS = replace(_NEUTRAL, samples=1_200_000, weaning=(0.15, 0.5), latent_limit=0.35)
+_NATURAL = replace(_OVER_THE_PAPERS, samples=4_000_000, avatars=12, latent_limit=0.2, smoothness=0.6, calm=3.0)
+_OVER_SKILLS = {
+    "ShapeLocation-v0": replace(_NATURAL, weaning=(0.05, 0.3), smoothness=1.6, grip=1.3, calm=4.0, top_speed=1.03),
     "ShapeReach-v0": replace(
         _NATURAL,
         samples=5_000_000,
@@ -110,6 +112,24 @@ _UNIVERSAL = {
     "ShapeGetUp-v0": replace(
         _NATURAL, samples=1_500_000, weaning=(0.2, 0.6), latent_limit=0.3, gamma=0.97, smoothness=0.4
     ),
+    # Runs and blows are rare in the clips, so their latents are large.
+    "ShapeSteer-v0": replace(
+        _NATURAL, samples=5_000_000, weaning=(0.25, 0.65), latent_limit=0.35, smoothness=0.8, grip=0.7, calm=0.0
+    ),
+    "ShapeStrike-v0": replace(
+        _NATURAL, samples=5_000_000, weaning=(0.3, 0.7), latent_limit=0.33, smoothness=0.4, grip=0.3, calm=1.0
+    ),
+    "ShapeTerrain-v0": replace(
+        _NATURAL,
+        samples=10_000_000,
+        residual=0.5,
+        gamma=0.96,
+        weaning=(0.3, 0.75),
+        latent_limit=0.3,
+        smoothness=0.3,
+        grip=0.2,
+        calm=1.0,
+    ),
 }
 
 
@@ -118,9 +138,9 @@ def tuned_recipe(env_id: str, skills: str | None = None) -> Recipe:
     if skills is None:
         return _DIRECT.get(env_id, Recipe())
     method = Skills(skills).method
-    if method == "universal":
-        return replace(_UNIVERSAL.get(env_id, _NATURAL), skills=skills)
-    recipe = replace(_OVER_SKILLS, skills=skills, conditioning=False)
+    if method not in _PAPERS_METHODS:
+        return replace(_OVER_SKILLS.get(env_id, _NEUTRAL), skills=skills)
+    recipe = replace(_OVER_THE_PAPERS if env_id in _OVER_SKILLS else _NEUTRAL, skills=skills, conditioning=False)
     if env_id == "ShapeReach-v0":
         recipe = replace(recipe, gamma=0.92, gae_lambda=0.8, weaning=(0.4, 0.9))
     return replace(recipe, shapes=("base",)) if method == "baseline" else recipe

@@ -44,9 +44,11 @@ def _history(folder: Path) -> dict[str, Any]:
     return {"skills": skills_entry(Skills(recipe.skills) if recipe.skills else None), **trained_on(recipe.bodies)}
 
 
-def _resumed_skills(folder: Path, skills: str | None, threads: int | None) -> Skills | None:
+def _resumed_skills(folder: Path, skills: str | None, residual: float, threads: int | None) -> Skills | None:
     """The embedding that the run in `folder` acts through, which `skills` must name."""
     entry = _history(folder)["skills"]
+    if residual != (before := (entry or {}).get("residual", 0.0)):
+        raise ValueError(f"The run in {folder} has a residual of {before:g}, and cannot resume with another")
     if skills == read_record(folder / CHECKPOINT_FILE)["recipe"]["skills"]:
         return entry and Skills.of_policy(folder / POLICY_FILE, entry, threads)
     if entry and skills and (given := Skills(skills, threads)).fingerprint == entry["fingerprint"]:
@@ -186,15 +188,18 @@ def train(
     select_device(device)
     if threads:
         torch.set_num_threads(threads)
-    skills = (
-        _resumed_skills(folder, recipe.skills, threads) if resume else recipe.skills and Skills(recipe.skills, threads)
-    )
+    if resume:
+        skills = _resumed_skills(folder, recipe.skills, recipe.residual, threads)
+    else:
+        skills = Skills(recipe.skills, threads) if recipe.skills else None
     env = make_vec_env(
         env_id,
         recipe.envs,
         shapes=recipe.bodies,
         conditioning=recipe.conditioning,
         skills=skills,
+        residual=recipe.residual,
+        dynamics=recipe.dynamics,
         episode_seconds=recipe.episode_seconds,
         device="cpu" if simulator == "mujoco" else device,
         simulator=simulator,

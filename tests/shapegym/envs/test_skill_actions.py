@@ -109,3 +109,20 @@ def test_a_policy_that_does_not_see_the_shape_is_not_shown_it():
     env = policy.wrap(gym.wrappers.RecordEpisodeStatistics(shapegym.ShapeConditioning(gym.make(ID))))
     assert policy.wrap(env) is env
     np.testing.assert_array_equal(policy(env.reset(seed=0)[0]), policy(gym.make(ID).reset(seed=0)[0]))
+
+
+def test_a_residual_adds_so_many_radians_to_the_decoders_targets():
+    plain, wrapped = (shapegym.SkillActions(gym.make(ID), residual=radians) for radians in (0, 0.1))
+    keyed = gym.make(ID, skills=wrapped.skills)
+    action, targets = np.linspace(-1, 1, 24 + 28), []
+    for env in (plain, *(gym.make(type(each.spec).from_json(each.spec.to_json())) for each in (wrapped, keyed))):
+        env.reset(seed=0)
+        episodes, skills = env.unwrapped.episodes, getattr(env, "skills", None) or env.unwrapped.episodes.skills
+        episodes.step(episodes.decode(skills, [action[: env.action_space.shape[0]]]))
+        targets.append(episodes.sim.target[0].copy())
+    np.testing.assert_allclose(targets[1:] - targets[0], [0.1 * action[24:]] * 2, atol=1e-6)
+    with pytest.raises(ValueError, match="residual=0,"):
+        shapegym.load_policy("location").wrap(wrapped)
+    for wrong in ({"residual": 0.1}, {"residual": -1, "skills": "universal"}):
+        with pytest.raises(ValueError, match="residual"):
+            gym.make(ID, **wrong)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ from PIL import Image
 
 import shapegym
 from shapegym import BodyShape
-from shapegym.playback.show import Framing, film_strip
+from shapegym.playback.show import Framing, _pictures, film_strip
 from shapegym.playback.take import record, side_by_side
 from shapegym.playback.video import write_video
 
@@ -72,3 +74,13 @@ def test_a_failed_video_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(OSError, match="Cannot write"):
         write_video(ramp(30), tmp_path / "a.mp4", -1)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a.mp4", "old")]
+
+
+def test_commands_are_drawn_as_arrows_and_each_body_under_them_gets_a_panel():
+    takes = record(lambda seen: np.zeros((len(seen), 28)), [BodyShape(), BodyShape(2, 1)], "steer", episode_seconds=1)
+    assert [len(take.arrows) for take in takes] == [len(take.qpos) for take in takes]
+    shown = [replace(take, arrows=[np.array([[0, 0, 0], [0, 1, 0]]) * index]) for index, take in enumerate(takes)]
+    (picture,) = _pictures([(shown, 0)], shown, Framing(size=(320, 120)))
+    red, green, blue = picture.T.astype(int)
+    violet = (blue > red + 30) & (red > green + 3)
+    assert picture.shape == (120, 320, 3) and not violet[:160].any() and violet[160:].sum() > 10

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+import avatar
 from shapegym import LINKS, BodyShape, load_policy
+from shapegym.cli import main
 from shapegym.envs.policy import shipped_policies
+from shapegym.motions.clips import resolve_clips
 from shapegym.playback.live import Live
 from shapegym.playback.looks import skinned, solids
 from shapegym.playback.take import record
@@ -160,3 +163,85 @@ def test_a_scene_is_shown_and_its_props_move(open_viewer, tmp_path):
     assert np.mean((green > red + 40) & (green > blue + 40)) > 0.2
     viewer.choose("Task", "ShapeReach-v0")
     viewer.until("!node('scenery0')")
+
+
+@pytest.fixture(scope="module")
+def steering_run(tmp_path_factory):
+    """An all but untrained Steer policy, which stands."""
+    folder = tmp_path_factory.mktemp("steer")
+    tiny = ["--envs", "2", "--horizon", "2", "--samples", "4", "--hidden", "8", "--shapes", "base", "--threads", "1"]
+    main(["train", "steer", "--skills", "universal", "--out", str(folder), *tiny])
+    return folder
+
+
+def test_a_command_is_held_through_the_tasks_own_and_scales_with_the_body(steering_run):
+    live = Live(load_policy(steering_run), BodyShape())
+    live.steer(2.0, np.pi / 2, 0.0)
+    for _ in range(125):
+        live.step()
+    np.testing.assert_allclose(live.arrows, [[0, 1, 0], [0, 0.5, 0]], atol=1e-9)  # too fast to face another way
+    live.reshape(BodyShape(0.5, 1))
+    live.step()
+    np.testing.assert_allclose(live.state.memory["velocity"], [[0, 1, 0]], atol=1e-9)
+    live.let_go()
+    live.restart()
+    assert abs(live.state.memory["velocity"][0, 0]) > 1e-3
+
+
+def test_a_clip_is_performed_where_the_character_is_and_the_task_carries_on():
+    live = Live(load_policy("location"), BodyShape())
+    for _ in range(60):
+        live.step()
+    place, yaw, goal = live.state.qpos[0, :2].copy(), live.yaw(), live.goal.copy()
+    live.perform(*resolve_clips("reach"), load_policy("track"))
+    assert np.linalg.norm(place) > 0.5 and live.in_charge.env_id == "ShapeTrack-v0"
+    np.testing.assert_allclose([*live.state.qpos[0, :2], live.yaw()], [*place, yaw], atol=1e-4)
+    assert run_until(live, lambda: live.performance is None, 5) and not live.recovering
+    assert np.linalg.norm(live.state.qpos[0, :2] - place) < 1 and (live.goal == goal).all()
+    assert run_until(live, lambda: live.held >= 30)
+
+
+def test_the_page_steers_performs_and_says_what_is_running(open_viewer, page, steering_run, tmp_path):
+    avatar.write_motion(avatar.read_motion("crouch"), tmp_path / "<b>mine.bvh")
+    (tmp_path / "broken.bvh").write_text("HIERARCHY")
+    viewer = open_viewer("shapegym", "play", steering_run, "--web")
+    viewer.says(f"Steering: ShapeSteer-v0 by {steering_run / 'policy.onnx'}, on legs 1")
+    viewer.paste("Bearing (°)", 90)
+    viewer.paste("Travel (m/s)", 3)
+    viewer.says("Told to go at 3.0 m/s")
+    stick = "window.__viserMutable.nodeRefFromName['/stick']"
+    viewer.until(f"{stick}.position.distanceTo({{x: 0, y: 1.5, z: 0}}) < 1e-3")
+    viewer.until("Math.abs(node('arrow0').quaternion.z - Math.SQRT1_2) < 1e-3")
+    on_its_x_arrow = GOAL_ON_SCREEN.replace('node("goal")', stick).replace("0, 0, 0.45", "0.55, 0, 0")
+    x, y = viewer.until(on_its_x_arrow)
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x - 60, y + 30)
+    page.mouse.up()
+    expect(viewer.box("Bearing (°)")).to_have_value(re.compile(r"^[2-8]\d$"), timeout=60_000)
+    viewer.click("Stop")
+    viewer.says("Told to go at 0.0 m/s")
+
+    viewer.click("Run", "checkbox")
+    viewer.click("kick")
+    viewer.says("Paused: kick, 0.0 of")
+    page.locator("input[type=file]").set_input_files(tmp_path / "broken.bvh")
+    page.get_by_text("That did not work").wait_for()
+    page.locator("input[type=file]").set_input_files(tmp_path / "<b>mine.bvh")
+    viewer.says("Paused: <b>mine.bvh, 0.0 of")
+    viewer.click("Run", "checkbox")
+    viewer.says("s, by track/tracker")
+    viewer.until("bone(0).z < 0.7")
+    viewer.says("ShapeSteer-v0 by")
+    page.get_by_role("button", name="<b>mine.bvh").wait_for()
+
+
+@pytest.mark.parametrize(
+    ("words", "clips"), [("kick", ["kick"]), ("track --motions run hop", ["run", "hop"]), ("track", [])]
+)
+def test_a_motion_or_a_tracker_is_served_beside_a_policy_that_walks(words, clips, monkeypatch):
+    served = {}
+    monkeypatch.setattr("shapegym.playback.web.serve", lambda policy, *_, **rest: served.update(rest, policy=policy))
+    main(["play", *words.split(), "--web"])
+    assert served["policy"].env_id == "ShapeLocation-v0" and [clip.name for clip in served["clips"]] == clips
+    assert (served["tracker"] is not None) == words.startswith("track")

@@ -10,13 +10,16 @@ import pytest
 
 import shapegym
 from shapegym import BODY_SHAPES, LINKS, BodyShape, State
+from shapegym.body.anatomy import MIRROR_JOINTS, MIRROR_SIGNS
 from shapegym.body.model import Sizes
 from shapegym.envs.episodes import Episodes
 from shapegym.envs.registry import BUILT_IN
 from shapegym.tasks.observation import conditioning_vector, observe_body
+from shapegym.training.mirror import of_task
 
 GOAL_TASKS = {name: task for name, task in BUILT_IN.items() if name != "track"}
 every_task = pytest.mark.parametrize("task", GOAL_TASKS.values())
+on_a_bare_floor = [task for task in GOAL_TASKS.values() if task.scene is shapegym.Task.scene]
 
 
 def started(task, count=35, **options):
@@ -42,14 +45,16 @@ def outputs(task, state):
     }
 
 
-@every_task
+@pytest.mark.parametrize("task", on_a_bare_floor)
 def test_task_needs_only_the_array_api_and_changes_nothing(task):
     state = stirred(task).sim.state(np.arange(7))
     arrays = {name: value for name, value in vars(state).items() if isinstance(value, np.ndarray)}
     for array in arrays.values():
         array.flags.writeable = False
     foreign = State(
-        **{name: strict.asarray(a) for name, a in arrays.items()}, body=Sizes(*map(strict.asarray, state.body))
+        **{name: strict.asarray(a) for name, a in arrays.items()},
+        body=Sizes(*map(strict.asarray, state.body)),
+        memory={name: strict.asarray(a) for name, a in state.memory.items()},
     )
     expected = outputs(task(), state)
     for name, value in outputs(task(), foreign).items():
@@ -57,7 +62,7 @@ def test_task_needs_only_the_array_api_and_changes_nothing(task):
         np.testing.assert_allclose(np.from_dlpack(value), expected[name], atol=1e-12, err_msg=name)
 
 
-@every_task
+@pytest.mark.parametrize("task", on_a_bare_floor)
 def test_nothing_depends_on_world_position_or_heading(task):
     episodes = stirred(task)
     sim, rows = episodes.sim, np.arange(7)
@@ -67,7 +72,8 @@ def test_nothing_depends_on_world_position_or_heading(task):
         mujoco.mju_mulQuat(qpos[3:7], [np.cos(1), 0, 0, np.sin(1)], qpos[3:7].copy())
     for points in (sim.qpos[:, :3], sim.goal):
         points[:] = points @ turn.T + [30, -7, 0]
-    sim.qvel[:, :3] = sim.qvel[:, :3] @ turn.T
+    for vectors in (sim.qvel[:, :3], *(sim.memory[name] for name in ("velocity", "facing") if name in sim.memory)):
+        vectors[:] = vectors @ turn.T
     sim.batch.forward()
     for name, value in outputs(task(), sim.state(rows)).items():
         np.testing.assert_allclose(value, before[name], atol=1e-9, err_msg=name)
@@ -83,9 +89,35 @@ def test_reward_terms_lie_in_the_unit_interval_and_include_effort_and_smoothness
     assert task.reward_weights["effort"] < 0 and task.reward_weights["action_change"] < 0
 
 
+@pytest.mark.parametrize("name", ["steer", "strike", "terrain"])
+def test_a_mirrored_episode_is_observed_as_the_task_declares_and_earns_the_same(name):
+    episodes = stirred(BUILT_IN[name])
+    sim, rows, memory = episodes.sim, np.arange(7), episodes.sim.memory
+    sim.qpos[:, :2] += [1.3, 0.2]
+    sim.batch.forward()
+    seen, terms = episodes.observation(), episodes.task.reward_terms(sim.state(rows))
+    flip = [1, -1, 1, 1, -1, 1, -1]  # of a position and a quaternion
+    qpos = np.hstack([sim.qpos[:, :7] * flip, sim.qpos[:, 7:][:, MIRROR_JOINTS] * MIRROR_SIGNS])
+    qvel = np.hstack([sim.qvel[:, :6] * [1, -1, 1, -1, 1, -1], sim.qvel[:, 6:][:, MIRROR_JOINTS] * MIRROR_SIGNS])
+    props = {prop: sim.batch.bind("qpos")[:, at.qpos] * flip for prop, at in sim.layout.props.items()}
+    for key in {"velocity", "facing"} & set(memory):
+        memory[key][:, 1] *= -1
+    if name == "terrain":
+        memory["walkway"][:] = memory["walkway"][..., [1, 0, 2, 3]] * [1, 1, 1, -1]
+    sim.place(rows, qpos, qvel, props)
+    order, signs = of_task(episodes.task, episodes.observation_layout)
+    own = np.array([block in episodes.task.observe(sim.state()) for block in episodes.observation_layout])
+    own = np.repeat(own, list(episodes.observation_layout.values())) & (np.arange(len(order)) >= 122)
+    if name == "strike":
+        own[np.flatnonzero(own)[10:13]] = False  # placing the box stops it
+    np.testing.assert_allclose(episodes.observation()[:, own], (seen[:, order] * signs)[:, own], atol=1e-5)
+    for term in ("progress", "facing"):
+        np.testing.assert_allclose(episodes.task.reward_terms(sim.state(rows))[term], terms[term], atol=1e-9)
+
+
 def test_lengths():
     assert {name: Episodes(task, 1).length for name, task in GOAL_TASKS.items()} == dict(
-        getup=240, location=300, reach=180
+        getup=240, location=300, reach=180, steer=360, strike=300, terrain=450
     )
 
 

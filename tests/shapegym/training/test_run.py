@@ -20,7 +20,7 @@ from shapegym.tasks.getup import GetUp
 from shapegym.training.curriculum import Curriculum
 from shapegym.training.folder import CHECKPOINT_FILE, claimed
 from shapegym.training.ppo import ShapePPO
-from shapegym.training.recipe import Recipe
+from shapegym.training.recipe import Recipe, tuned_recipe
 
 SMALL = ["--envs", "32", "--hidden", "32", "--shapes", "base", "--threads", "1"]
 
@@ -201,3 +201,37 @@ def test_a_run_keeps_to_its_skills_wherever_the_two_are_moved(released, tmp_path
     with pytest.raises(FileNotFoundError, match="which are gone"):
         shapegym.evaluate(run)
     assert len(shapegym.evaluate(tmp_path / "sent.onnx", shapes="base", episodes=1, episode_seconds=1)) == 1
+
+
+@pytest.mark.parametrize("skills", ["universal", "randomized"])
+def test_a_task_of_ones_own_is_not_told_how_to_move(skills):
+    recipe = tuned_recipe("Mine-v0", skills)
+    assert recipe.skills == skills and not (recipe.smoothness or recipe.grip or recipe.calm or recipe.latent_limit)
+
+
+def test_dynamics_reach_the_episodes_and_last_through_a_resume(tmp_path, monkeypatch):
+    used = []
+    monkeypatch.setattr(
+        "shapegym.training.run.Curriculum", lambda own, *rest: used.append(own) or Curriculum(own, *rest)
+    )
+    train_reach(tmp_path, 16, "--shapes", "base", "--friction", "0.5", "1", "--sensor-noise", "0.01", "--noise", "0.1")
+    train_reach(tmp_path, 32, "--resume", "--push", "1")
+    first = {"friction": (0.5, 1), "noise": 0.01}
+    assert [each.dynamics for each in used] == [shapegym.Dynamics(**first), shapegym.Dynamics(**first, push=1)]
+    assert shapegym.load_policy(tmp_path).contract["training"]["recipe"]["noise"] == 0.1
+
+
+@pytest.mark.parametrize(
+    ("task", "measures"), [("steer", {"flight"}), ("strike", {"blow_speed", "final_jerk"}), ("terrain", {"final_jerk"})]
+)
+def test_a_default_recipe_over_skills_trains_resumes_and_is_scored(task, measures, tmp_path):
+    command = ["train", task, "--out", str(tmp_path), *TINY, "--shapes", "base"]
+    main([*command, "--skills", "universal", "--samples", "32"])
+    main([*command, "--resume", "--samples", "48"])
+    policy = shapegym.load_policy(tmp_path)
+    env = policy.wrap(gym.make(policy.env_id))
+    assert env.action_space.shape == policy(env.reset(seed=0)[0]).shape == (24 + 28 * (task == "terrain"),)
+    report = shapegym.evaluate(policy, shapes="base", episodes=1, episode_seconds=1)
+    assert set(report.by_body) & {"flight", "blow_speed", "final_jerk"} == measures and "skating" in report.by_body
+    with pytest.raises(SystemExit, match="cannot resume with another"):
+        main([*command, "--resume", "--residual", "0.1"])
