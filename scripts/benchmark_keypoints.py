@@ -58,7 +58,7 @@ def observe(points: np.ndarray, cameras: list[avatar.Camera], rng: np.random.Gen
 
 def spoil(keypoints: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """COCO's `keypoints` (C, T, 17, D) with 10% missing, 2% wild, and swaps of 1 to 10 frames in about 10% of them."""
-    keypoints, sides = keypoints.copy(), Sides.of(list(CONVENTIONS["coco"].values()))
+    keypoints, sides = keypoints.copy(), Sides.of(tuple(CONVENTIONS["coco"].values()))
     for view in keypoints:
         for start in rng.integers(len(view), size=len(view) // 55):
             run, moved = view[start : start + rng.integers(1, 11)], sides.groups @ rng.choice(LIKELY)
@@ -131,7 +131,7 @@ class Benchmark:
         rest, vertices = bodies.joints[body % len(bodies.joints)], bodies.vertices[body % len(bodies.joints)]
         joints, turns = forward_kinematics(rest, poses, places)
         shares = regressor @ bodies.weights
-        arms = np.einsum("kv,vj,vx->kjx", regressor, bodies.weights, vertices, optimize=True) - shares[..., None] * rest
+        arms = bodies.weights.T @ (regressor[..., None] * vertices) - shares[..., None] * rest
         return joints, shares @ joints + rotate(turns[:, None], arms).sum(axis=2)
 
     def fit(self, points: np.ndarray, convention: Any, cameras: list[avatar.Camera]) -> avatar.Fit:
@@ -240,7 +240,7 @@ class Benchmark:
         cameras = avatar.read_cameras(self.calibration)
         points = np.array([np.load(path) for path in sorted(self.detections.glob("*.npy"))])
         together = self.track(points, "mediapipe", cameras, fps=60)
-        partners = Sides.of(list(CONVENTIONS["mediapipe"].values())).partners
+        partners = Sides.of(tuple(CONVENTIONS["mediapipe"].values())).partners
         mended = np.where(together.swapped[..., None], points[:, :, partners], points)
         errors = np.where(mended[..., 2] > 0.5, np.linalg.norm(together.keypoints - mended[..., :2], axis=3), np.nan)
         print(

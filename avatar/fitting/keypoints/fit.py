@@ -64,12 +64,13 @@ def fit_keypoints(
         return _failed(f"a fit needs {FEWEST} keypoints, and has {observed.confidences.any(axis=1).sum()}", counts)
 
     search = PoseSearch(rig, evidence.sides, rig.proxy(known, observed.monocular))
-    found = search(observed, 1)
+    found = search(observed, 8 if observed.monocular else 1)
+    hedges = [search.consensus(found)] if observed.monocular else []
     observed = evidence.sides.exchanged(observed, found.swaps[:, 0])
-    state = search.steps(observed, found.states[:, 0], (1, 1))
+    state = search.steps(observed, found.states[:, 0], (1, 1), *hedges)
     shape = rig.shape(state[0, PLACED:]) if known is None else known
     search = PoseSearch(rig, evidence.sides, rig.of_shape(shape))
-    body = Configuration(search.proxy, search.steps(observed, state[:, :PLACED], (1, 1)))
+    body = Configuration(search.proxy, search.steps(observed, state[:, :PLACED], (1, 1), *hedges))
     if reason := objection(evidence, observed, body, state[0, PLACED:]):
         return _failed(reason, counts)
 

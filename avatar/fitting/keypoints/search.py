@@ -15,6 +15,8 @@ from avatar.fitting.solver.terms.priors import shape_prior
 from avatar.fitting.solver.terms.term import Configuration, Term
 
 _REACHES = (10, 10, 5, 3, 2)  # of the first steps, in which no keypoint may be given up for being far
+_DOUBT = 3.0  # the difference of energy over which a hypothesis loses its say
+_HEDGE = 0.03  # metres by which a landmark may stray from the hypotheses' mean
 _SUSPECT = 28.0  # an energy of the priors, or of one camera's keypoints for each 17 of them, that hints at a swap
 
 
@@ -39,10 +41,10 @@ class PoseSearch:
     sides: Sides
     proxy: Proxy
 
-    def steps(self, observed: Observed, states: np.ndarray, reaches: tuple[float, ...]) -> np.ndarray:
+    def steps(self, observed: Observed, states: np.ndarray, reaches: tuple[float, ...], *more: Term) -> np.ndarray:
         """`states` (B, P) after one step for each of `reaches`; see `Observed.reach`."""
         for reach in reaches:
-            terms: list[Term] = [replace(observed, reach=reach), self.rig.prior, shape_prior]
+            terms: list[Term] = [replace(observed, reach=reach), self.rig.prior, shape_prior, *more]
             states = step(Configuration(self.proxy, states), terms)
         return states
 
@@ -53,6 +55,7 @@ class PoseSearch:
         body = Configuration(self.proxy, found.states[:, 0])
         best = self.sides.exchanged(observed, found.swaps[:, 0])
         misfits = 17 * best(body).energy / best.confidences.sum(axis=(1, 2))
+        misfits /= np.sqrt(best.targets.shape[1])  # several cameras also disagree, and seldom all swap at once
         odd = np.flatnonzero(np.maximum(energy(body, [self.rig.prior, shape_prior]), misfits) > _SUSPECT)
         if len(odd) and self.sides.groups.any():
             others = self._from(observed[odd], LIKELY.repeat(2, axis=0))
@@ -60,6 +63,18 @@ class PoseSearch:
             for values, better in zip(found, both.best(kept), strict=True):
                 values[odd] = better
         return found
+
+    def consensus(self, found: Hypotheses) -> Observed:
+        """A term that draws one frame's landmarks to their mean over the hypotheses that are about as likely.
+
+        One picture seldom says which way a limb points in depth, and on average the mean errs less than the likeliest.
+        """
+        (states,), (energies,), (swaps,) = found
+        weights = np.exp((energies[0] - energies) / _DOUBT) * (swaps == swaps[0]).all(axis=(1, 2))
+        count = len(self.rig.landmarks)
+        mean = np.average(self.proxy.pose(states).points[:, :count], 0, weights)[None, None]
+        everyone = np.ones(mean.shape[:3], bool)
+        return Observed(mean, everyone * 1.0, ~everyone, None, np.full(count, _HEDGE), reach=5)
 
     def turned_about(self, observed: Observed) -> Hypotheses:
         """States for the case that the detector took front for back, which one picture alone hardly shows."""

@@ -1,7 +1,7 @@
 """Undoing a detector's confusions of left and right, which come a pair of limbs at a time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,13 +23,14 @@ class Sides:
     partners: np.ndarray  # (K,) each landmark's counterpart, or itself
     groups: np.ndarray  # (K, G) whether it has one, and belongs to each group
 
-    @classmethod
-    def of(cls, landmarks: Sequence[Landmark]) -> "Sides":
+    @staticmethod
+    @lru_cache(maxsize=16)
+    def of(landmarks: tuple[Landmark, ...]) -> "Sides":
         partners, groups = np.arange(len(landmarks)), np.zeros((len(landmarks), len(_GROUPS)), bool)
         for index, each in enumerate(landmarks):
             if (twin := each.mirrored()) != each and landmarks.count(each) == landmarks.count(twin) == 1:
                 partners[index], groups[index] = landmarks.index(twin), [*map(each.joint.endswith, _GROUPS)]
-        return cls(partners, groups)
+        return Sides(partners, groups)
 
     def exchanged(self, observed: Observed, which: np.ndarray) -> Observed:
         """`observed` with the sides exchanged in the groups `which` (B, C, G)."""
