@@ -1,11 +1,15 @@
 import json
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tyro
 from scipy.spatial.transform import Rotation
 
 import avatar
 from avatar.cli import main
+from avatar.cli.keypoints import KeypointsCommand
 from avatar.fitting.fit import shipped
 from avatar.fitting.keypoints.conventions import CONVENTIONS, identify
 from avatar.fitting.keypoints.landmarks import KEYPOINTS, MARKERS
@@ -201,3 +205,9 @@ def test_the_command(walk, tmp_path, monkeypatch, capsys):
     ):
         with pytest.raises(SystemExit, match="also an input"):
             main(["keypoints", *arguments.split()])
+
+
+def test_the_manuals_commands_parse():
+    text = (Path(__file__).parents[3] / "docs" / "keypoints.md").read_text(encoding="utf-8")
+    lines = [shlex.split(line, comments=True) for line in text.splitlines() if line.startswith("avatar keypoints")]
+    assert lines and all(tyro.cli(KeypointsCommand, args=words[2:]).inputs for words in lines)
