@@ -75,6 +75,8 @@ def gather(
         targets = np.array([camera.rays(pixels) for camera, pixels in zip(views, targets, strict=True)])
     confidences = (confidences * (confidences >= _UNSURE) * np.isfinite(targets).all(axis=3)).swapaxes(0, 1)
     targets = np.where(confidences[..., None] > 0, targets.swapaxes(0, 1), 0)
+    if len(views) > 1 and len(sighted := np.flatnonzero(confidences.any(axis=(0, 2)))) == 1:
+        raise ValueError(f"only camera {sighted[0] + 1} has keypoints, so depth is unknown; give that camera alone")
     poses = np.array([camera.extrinsics for camera in views]) if views else None
     noise = np.hypot(NOISE, [landmark.spread for landmark in rig.landmarks])
     observed = Observed(targets, confidences, np.zeros(confidences.shape, bool), poses, noise)

@@ -169,6 +169,7 @@ def test_what_is_no_person_is_refused(walk):
         (np.linspace([100, 100, 0.2], [400, 900, 0.9], 17), {}, "give their cameras"),
         (np.full((17, 2), 0.5), {"cameras": avatar.Camera.guess(640, 480)}, "fractions of the picture"),
         (np.full((3, 17, 2), 99), {"cameras": cameras_around(np.zeros(3), 2)}, "3 sets of keypoints for 2 cameras"),
+        ([np.full((17, 2), 99), np.zeros((17, 2))], {"cameras": cameras_around(np.zeros(3), 2)}, "only camera 1"),
         (np.ones((2, 17, 3)), {}, "track_keypoints"),
         ([[1, 2, 3], [1]], {}, "rows of one length"),
     ],
