@@ -23,7 +23,7 @@ class Finetune:
     """Make an avatar of one person, clothes and all, for --model in any command and --avatar in shapegym."""
 
     scans: tyro.conf.Positional[tuple[Path, ...]]
-    """Point clouds or meshes of that person: PLY, OBJ, GLB, STL, NPY, XYZ, PTS, CSV or TXT."""
+    """Point clouds or meshes of that person: PLY, OBJ, GLB, STL, PCD, NPY, XYZ, PTS, CSV or TXT."""
     output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"])] = None
     """The folder to write. By default NAME.avatar after the first scan, in the current folder."""
     poses: Path | None = None
@@ -68,9 +68,10 @@ def main(args: Sequence[str], prog: str) -> None:
         )
         with atomic_path(output / "fit.png") as scratch:
             overlay(result.model, result.fits[0], settings.scans[0]).save(scratch)
-    for scan, before, fit in zip(settings.scans, result.before, result.fits, strict=True):
+    for scan, before, fit, noise in zip(settings.scans, result.before, result.fits, result.noise, strict=True):
         dropped = f"; dropped {fit.dropped:,} rows that are not finite" * bool(fit.dropped)
-        print(f"{scan}: mean distance {1000 * before:.1f} mm as fitted, {1000 * fit.residual:.1f} mm now{dropped}")
+        distances = f"mean distance {1000 * before:.1f} mm as fitted, {1000 * fit.residual:.1f} mm now"
+        print(f"{scan}: {distances}, with {1000 * noise:.1f} mm of noise{dropped}")
     print(f"wrote {output}")
 
 

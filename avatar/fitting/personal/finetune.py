@@ -34,6 +34,7 @@ class Personal:
     model: Avatar
     fits: list[Fit]  #: Where it is in each scan, and how far from it.
     before: list[float]  #: Each scan's residual before fine-tuning, in metres.
+    noise: list[float]  #: Each scan's estimated noise, in metres, which was smoothed away and not learned.
 
 
 def finetune(
@@ -70,7 +71,7 @@ def finetune(
     found, views = align(model, sources, unit, up)
     shape = found[0].shape
     skin = model.skin(shape, spacing=_SPACING)
-    offsets = register(model, shape, skin, views)
+    offsets, noise = register(model, shape, skin, views)
 
     from avatar.fitting.personal.distillation import personalise
 
@@ -87,9 +88,11 @@ def finetune(
             inliers=inliers,
             model=personal.path.resolve(),
             model_sha256=personal.sha256,
+            height=None,  # they were the fitted body's
+            weight=None,
         )
     found[0].save(folder / PERSONAL_FIT)
-    return Personal(personal, found, [_misfit(model, shape, view)[0] for view in views])
+    return Personal(personal, found, [_misfit(model, shape, view)[0] for view in views], noise)
 
 
 def _check_folder(folder: Path, model: Avatar) -> None:

@@ -8,6 +8,7 @@ from scipy.sparse.linalg import cg
 from scipy.spatial import KDTree
 
 from avatar.fitting.inputs.cloud import neighbour_distances
+from avatar.fitting.personal.noise import estimate_noise
 from avatar.runtime.meshing import adjacency
 from avatar.runtime.model import Avatar
 from avatar.runtime.skin import Skin
@@ -32,23 +33,28 @@ class View:
     translation: np.ndarray
 
 
-def register(model: Avatar, shape: np.ndarray, skin: Skin, views: list[View]) -> np.ndarray:
-    """(V, 3) offsets of the `skin`'s T-posed vertices. Holes in the scans are filled from around them."""
+def register(model: Avatar, shape: np.ndarray, skin: Skin, views: list[View]) -> tuple[np.ndarray, list[float]]:
+    """(V, 3) offsets of the `skin`'s T-posed vertices, and each view's noise in metres.
+
+    Holes in the scans are filled from around them, and offsets are smoothed as widely as the noise asks.
+    """
     mesh = skin.posed()
     links = adjacency(mesh)
     # With this scale, a smoothing weight of length squared smooths over about that length.
     laplacian = (sparse.diags_array(links.sum(axis=1)) - links) * (len(mesh.vertices) / mesh.area / 3**0.5)
     matchers = [_Matcher(model, shape, skin, view, links) for view in views]
     finest = 0.5 * np.mean([matcher.areas.mean() for matcher in matchers]) ** 0.5
+    smoothings = [matcher.noise.smoothing(matcher.area) for matcher in matchers]
+    finest, noise = max(finest, np.mean(smoothings)), [matcher.noise.total for matcher in matchers]
     offsets = np.zeros_like(mesh.vertices)
     for length, tolerance in _ROUNDS:
-        length = max(length, finest)
+        length, tolerance = max(length, finest), max(tolerance, 2 * max(noise))
         pulls = sum(matcher.pulls(offsets, tolerance) for matcher in matchers) * (len(offsets) / mesh.area)
         system = length**2 * laplacian + sparse.diags_array(pulls[:, 3] + (length / _FADING) ** 2)
         system, scaling = system.tocsr(), sparse.diags_array(1 / system.diagonal())
         for axis in range(3):
             offsets[:, axis] = cg(system, pulls[:, axis], offsets[:, axis], rtol=1e-3, maxiter=100, M=scaling)[0]
-    return offsets
+    return offsets, noise
 
 
 class _Matcher:
@@ -63,6 +69,11 @@ class _Matcher:
         self.exposed = np.flatnonzero(np.abs(distances) < _BURIED / 2)
         areas = np.pi / 8 * np.square(neighbour_distances(view.points))
         self.areas = np.minimum(areas, 2 * np.median(areas))  # or a stray point would count for a wide patch
+        body = shape, view.pose, view.translation
+        heights = model.sdf(view.points, *body)
+        feet = view.points - heights[:, None] * unit(model.gradient(view.points, *body))
+        self.area = float(np.pi / 8 * np.median(np.square(neighbour_distances(feet))))  # noise does not thin these
+        self.noise = estimate_noise(feet, heights, self.area)
         self.normals = np.zeros((len(view.points), 0))
         if view.normals is not None:
             agreement = np.sign(

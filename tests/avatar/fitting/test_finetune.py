@@ -98,9 +98,24 @@ def test_a_turntable_is_no_part_of_the_feet(bare):
 def test_offsets_fill_holes_and_ignore_stray_points(model, bare):
     points = (bare.vertices + 0.01 * bare.normals)[np.linalg.norm(bare.vertices - [0, 0.15, 0.1], axis=1) > 0.06]
     points = np.random.default_rng(0).permutation(np.vstack([points, points[::100] * 1.5]))
-    offsets = register(model, np.zeros(96), bare, [View(points, None, np.zeros((24, 3)), np.zeros(3))])
+    offsets, _ = register(model, np.zeros(96), bare, [View(points, None, np.zeros((24, 3)), np.zeros(3))])
     belly = np.linalg.norm(bare.vertices - [0, 0.15, 0.1], axis=1) < 0.1
     np.testing.assert_allclose(np.vecdot(offsets, bare.normals)[belly], 0.01, atol=0.003)
+
+
+def test_a_fused_scans_lumps_are_not_learned_but_a_clean_scans_folds_are(model, dressed, bare):
+    rng, body = np.random.default_rng(0), model.mesh(spacing=0.008)
+    points, faces = trimesh.sample.sample_surface(body, 40_000, seed=0)
+    lumps = 0.003 * np.sin(points @ rng.normal(0, 80, (3, 50)) + rng.uniform(0, 7, 50)).sum(axis=1) / 5
+    still = np.zeros((24, 3)), np.zeros(3)
+    fused = View(points + lumps[:, None] * body.face_normals[faces], None, *still)
+    offsets, (noise,) = register(model, np.zeros(96), bare, [fused])
+    assert noise > 0.0005 and np.vecdot(offsets, bare.normals).std() < 0.3 * lumps.std()
+
+    clean = View(trimesh.sample.sample_surface(dressed.posed(), 40_000, seed=0)[0], None, *still)
+    offsets, (noise,) = register(model, np.zeros(96), bare, [clean])
+    assert noise < 0.0005
+    assert np.abs(np.vecdot(bare.vertices + offsets - dressed.vertices, bare.normals)).mean() < 0.0015
 
 
 @pytest.mark.parametrize(
