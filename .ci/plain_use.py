@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import trimesh
+from PIL import Image
+from pypcd4 import PointCloud
 
 import avatar
 from avatar.fitting.inputs.cloud_files import READERS
@@ -23,7 +25,10 @@ def fit_each_format() -> None:
     np.savetxt("scan.txt", points, delimiter="\t")
     np.savetxt("scan.csv", points[:, ::-1], delimiter=",", header="z,y,x", comments="")
     np.savetxt("scan.pts", points, header=str(len(points)), comments="")
-    for suffix in READERS:
+    PointCloud.from_xyz_points(points).save("scan.pcd")
+    Image.fromarray(np.full((48, 64), 2000, np.uint16)).save("wall.png")
+    assert avatar.read_scan("wall.png", intrinsics=(50, 50, 32, 24)).total == 48 * 64
+    for suffix in READERS.keys() - {".png"}:
         fit = avatar.fit(avatar.read_scan(f"scan{suffix}", 500))
         assert fit.success, f"{suffix}: {fit.reason}"
         joints = fit.to_scan(model.joints(fit.shape, fit.pose, fit.translation))

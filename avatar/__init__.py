@@ -9,7 +9,7 @@ from avatar.support.extras import require_extra
 
 if TYPE_CHECKING:
     from avatar.fitting.collision import scene_collision, self_intersection
-    from avatar.fitting.fit import fit
+    from avatar.fitting.fit import fit, fit_people
     from avatar.fitting.inputs.cameras import Camera, read_cameras
     from avatar.fitting.inputs.keypoints import read_keypoints
     from avatar.fitting.inputs.scans import read_scan
@@ -32,6 +32,7 @@ _LAZY = {
     "write_animation": "gltf.writer",
     "finetune": "fitting.personal.finetune",
     "fit": "fitting.fit",
+    "fit_people": "fitting.fit",
     "track": "fitting.tracking.track",
     "Track": "fitting.tracking.track",
     "Fit": "fitting.result",
@@ -59,6 +60,7 @@ __all__ = [
     "finetune",
     "fit",
     "fit_keypoints",
+    "fit_people",
     "from_smpl",
     "load",
     "load_fit",

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,8 +17,10 @@ import numpy as np
 import trimesh
 import tyro
 from scipy.spatial.transform import Rotation
+from simulated_kinect import INTRINSICS, scene
 
 import avatar
+from avatar.fitting.solver.limits import ANATOMICAL
 from avatar.motion.library import clip_paths
 from avatar.skeleton import JOINT_NAMES, forward_kinematics, rotation_between, unit
 from avatar.training.bodies.anny import anny_bodies
@@ -26,9 +28,9 @@ from avatar.training.bodies.meshes import Bodies
 from avatar.training.dataset import TEST_BODIES
 from avatar.training.poses import split_clips
 
-Part = Literal["curve", "conditions", "meshes", "impostors", "tracking", "memory"]
+Part = Literal["curve", "conditions", "kinect", "meshes", "impostors", "tracking", "memory"]
 ATHLETIC = ("acrobatics", "combat", "dance", "floor", "mime")
-GOOD = 20.0  # millimetres of mean joint error
+GOOD, GOOD_KINECT = 20.0, 40.0  # millimetres of mean joint error
 
 
 def timed(function: Callable[..., Any], *args: Any) -> tuple[Any, float, float]:
@@ -78,9 +80,11 @@ def things(rng: np.random.Generator) -> Iterator[tuple[str, trimesh.Trimesh]]:
 
 @dataclass(frozen=True)
 class Benchmark:
-    parts: tuple[Part, ...] = ("curve", "conditions", "meshes", "impostors", "tracking", "memory")
+    parts: tuple[Part, ...] = ("curve", "conditions", "kinect", "meshes", "impostors", "tracking", "memory")
     cases: int = 100
     """For each point of the curve. The other conditions get half as many."""
+    frames: int = 300
+    """For the part `kinect`."""
     scans: tuple[Path, ...] = ()
     """Meshes of people, for the part `meshes`."""
     dances: tuple[Path, ...] = ()
@@ -164,6 +168,49 @@ class Benchmark:
         self.score("floor, outliers, 5 mm of noise", cases, cluttered)
         self.score("one view, within 45° of the front", cases, viewed(np.pi / 4))
         self.score("one view, from any side", cases, viewed(np.pi))
+
+    def kinect(self) -> None:
+        """One clothed person in a simulated frame of a room, picked by a box as a detector would give it."""
+        clips = [avatar.read_motion(path).poses for path, kind in self.withheld.items() if kind not in ATHLETIC]
+        rows, times = [], []
+        for case in range(-1, self.frames):  # the first is not counted: it measures the avatar
+            rng = np.random.default_rng([2, case + 1])
+            poses = [rng.choice(clips[(case + 5 * person) % len(clips)]) for person in range(3)]
+            frame = scene(self.bodies, case % TEST_BODIES, poses, rng)
+            fit, *seconds = timed(
+                partial(avatar.fit, model=self.model, intrinsics=INTRINSICS, box=frame.box), frame.depth
+            )
+            if case < 0:
+                continue
+            times.append(seconds)
+            if not fit.success:
+                print(f"    frame {case}: {fit.reason}", flush=True)
+                continue
+            joints = fit.to_scan(self.model.joints(fit.shape, fit.pose, fit.translation))
+            errors, angles = np.linalg.norm(joints - 1000 * frame.joints, axis=1), fit.pose[1:].ravel()
+            beyond = np.abs(angles - angles.clip(ANATOMICAL.lower, ANATOMICAL.upper)).max() > 1e-5
+            sizes = (fit.height, frame.height), (fit.weight, frame.weight)
+            rows.append([errors[fit.seen].mean(), errors[fit.seen].max(), errors.mean(), fit.seen.sum(), beyond])
+            rows[-1] += [found.value - truth for found, truth in sizes]
+            rows[-1] += [found.low <= truth <= found.high for found, truth in sizes]
+            if rows[-1][0] > GOOD_KINECT:
+                print(
+                    f"    frame {case}: {rows[-1][0]:.0f} mm, {JOINT_NAMES[(errors * fit.seen).argmax()]}", flush=True
+                )
+        seen, worst, every, count, beyond, height, weight, height_held, weight_held = np.transpose(rows)
+        wall, processor = np.median(times, axis=0)
+        print(
+            f"{len(rows)} of {self.frames} Kinect frames accepted; of those, {(seen <= GOOD_KINECT).sum()} within "
+            f"{GOOD_KINECT:g} mm on the seen joints, and {beyond.sum():.0f} with a joint beyond its limits",
+            f"median error {np.median(seen):.1f} mm on the {np.median(count):.0f} seen joints, {np.median(worst):.1f} "
+            f"on the worst of them, and {np.median(every):.1f} on all",
+            f"height: median error {100 * np.median(np.abs(height)):.1f} cm, bias {100 * height.mean():+.1f}, "
+            f"{height_held.mean():.1%} in the interval",
+            f"weight: median error {np.median(np.abs(weight)):.1f} kg, bias {weight.mean():+.1f}, "
+            f"{weight_held.mean():.1%} in the interval",
+            f"median {wall:.2f} s ({processor:.2f}), 90% under ({np.quantile(times, 0.9, axis=0)[1]:.2f})",
+            sep="\n",
+        )
 
     def meshes(self) -> None:
         import igl

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from avatar.cli.body import BodyOptions
 from avatar.runtime.model import Avatar
@@ -18,6 +18,12 @@ class ScanOptions:
     """m, cm, mm, in, ft, or the metres in one of the scan's units."""
     up: str | None = None
     """The scan's up axis: Y, Z, or with an equals sign --up=-Y."""
+    intrinsics: tuple[float, float, float, float] | None = None
+    """For depth images: the camera's fx, fy, cx and cy, in pixels."""
+    box: tuple[float, ...] = ()
+    """Which person: left top right bottom in a depth camera's pixels, or the least x y z and then the greatest."""
+    clothes: Literal["auto", "yes", "no"] = "auto"
+    """Whether the points lie on clothes around the body, or on its skin."""
     fit: Path | None = None
     """Keep the shape of this saved fit or personal avatar."""
     shape: Path | None = None
@@ -37,7 +43,9 @@ class ScanOptions:
             raise ValueError(f"--unit must be {', '.join(_UNITS)} or a number of metres, not {self.unit!r}") from None
         model, shape = self.body.build()
         known = self.shape is not None or self.body.fitted() is not None
-        return model, {"shape": shape if known else None, "unit": unit, "up": self.up}
+        clothes = None if self.clothes == "auto" else self.clothes == "yes"
+        options = {"intrinsics": self.intrinsics, "box": self.box or None, "clothes": clothes}
+        return model, {"shape": shape if known else None, "unit": unit, "up": self.up, **options}
 
 
 def describe_frame(transform: Any) -> str:

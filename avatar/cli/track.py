@@ -11,6 +11,7 @@ import tyro
 from avatar.cli.motions import parse_joint_map
 from avatar.cli.scan import ScanOptions, describe_frame
 from avatar.fitting.inputs.sequence import list_sequence
+from avatar.fitting.result import describe_size
 from avatar.fitting.tracking.track import track
 from avatar.gltf.character import read_character
 from avatar.gltf.writer import write_animation
@@ -23,7 +24,7 @@ class TrackCommand:
     """Follow the person in a sequence of point clouds, and write their motion."""
 
     folder: tyro.conf.Positional[Path]
-    """Holds one scan a frame, numbered in order: PLY, OBJ, GLB, STL, NPY, XYZ, PTS or CSV."""
+    """Holds one scan a frame, numbered in order: PLY, OBJ, GLB, STL, PCD, NPY, XYZ, PTS, CSV or 16-bit PNG."""
     output: Annotated[tuple[Path, ...], tyro.conf.arg(aliases=["-o"])] = ()
     """Files to write: the motion as .bvh or .npz, the moving body as .glb, its shape as a .json fit.
     By default the folder's name with .bvh, or with .glb for a character, in the current folder."""
@@ -59,7 +60,9 @@ def main(args: Sequence[str], prog: str) -> None:
     timing = f"{len(motion):,} frames at {motion.fps:.4g} fps, {motion.duration:.1f} s"
     print(f"{settings.folder}: {timing}, {describe_frame(result.transform)}")
     print(f"mean distance {1000 * np.nanmean(result.residuals):.1f} mm")
-    if result.dropped:
+    if result.height and result.weight:
+        print(describe_size(result.height, result.weight))
+    if result.dropped and settings.known.intrinsics is None:
         print(f"dropped {result.dropped:,} rows that are not finite")
     if skipped := len(motion) - len(files):
         print(f"the files' numbers skip {skipped:,} frames, which are filled in from those around them")

@@ -2,9 +2,10 @@
 
 import json
 import os
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,12 +13,25 @@ from numpy.typing import ArrayLike
 from avatar.runtime.contract import PERSONAL_FIT, SHAPE_SIZE
 from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, field_file, load
-from avatar.skeleton import NUM_JOINTS
+from avatar.skeleton import JOINT_NAMES, NUM_JOINTS
 from avatar.support.files import EXPORTED, checksum, write_text
 
 FORMAT_VERSION = 1
+NOBODY = "no person was found"
 _KIND = "avatar/fit"
 _MAX_BYTES = 1_000_000
+
+
+class Estimate(NamedTuple):
+    """A value, and the interval that holds the truth nine times in ten."""
+
+    value: float
+    low: float
+    high: float
+
+
+def describe_size(height: Estimate, weight: Estimate) -> str:
+    return "height {:.2f} m ({:.2f} to {:.2f}), weight {:.0f} kg ({:.0f} to {:.0f})".format(*height, *weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +53,10 @@ class Fit:
     reason: str = ""  #: Why the fit failed.
     model: Path | None = None  #: The avatar that `shape` belongs to, if it is not the shipped one.
     model_sha256: str | None = None  #: The checksum of that avatar's sdf.onnx, shipped or not, when the fit was made.
+    seen: np.ndarray | None = None  #: (24,) booleans: the joints that the scan shows. The others are guesses.
+    height: Estimate | None = None  #: Barefoot, in metres.
+    weight: Estimate | None = None  #: Unclothed, in kilograms.
+    clothed: bool = False  #: Whether the points were taken to lie on clothes, outside the body.
 
     def __repr__(self) -> str:
         if not self.success:
@@ -49,6 +67,23 @@ class Fit:
     def unit(self) -> float:
         """Metres in one of the scan's units."""
         return float(1 / np.linalg.norm(self.transform[:3, 0]))
+
+    def reason_in(self, name: str) -> str:
+        """`reason`, for the scan of that `name`."""
+        cause = self.reason.removeprefix(NOBODY)
+        return f"{name}: {cause}" if cause == self.reason else f"{NOBODY} in {name}{cause}"
+
+    def summary(self) -> list[str]:
+        """How well the body fits, how large it is, and what was not seen, a line each."""
+        lines = [
+            f"mean distance {1000 * self.residual:.1f} mm, with {self.inliers:.0%} of the person's points on the body"
+        ]
+        if self.height and self.weight:
+            lines.append(describe_size(self.height, self.weight) + ", allowing for clothes" * self.clothed)
+        if self.seen is not None:
+            unseen = ", ".join(JOINT_NAMES[joint].replace("_", " ") for joint in np.flatnonzero(~self.seen))
+            lines.append(f"not seen, and so guessed: {unseen}" if unseen else "every joint was seen")
+        return lines
 
     def to_scan(self, points: ArrayLike) -> np.ndarray:
         """`points` (..., 3) of the avatar's frame, such as joints or vertices, in the scan's frame and unit."""
@@ -64,6 +99,9 @@ class Fit:
             raise ValueError(f"a failed fit has no body to save: {self.reason}")
         entries = {"kind": _KIND, "format_version": FORMAT_VERSION}
         entries |= {name: np.asarray(getattr(self, name)).tolist() for name in _SAVED}
+        entries |= {
+            name: np.asarray(value).tolist() for name in _OPTIONAL if (value := getattr(self, name)) is not None
+        }
         if self.model is not None:  # relative, so that the two can be moved together
             entries["model"] = Path(os.path.relpath(self.model, Path(path).resolve().parent)).as_posix()
         if self.model_sha256 or self.model:
@@ -72,7 +110,14 @@ class Fit:
         write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-_SAVED = [entry.name for entry in fields(Fit) if entry.name not in ("success", "reason", "model", "model_sha256")]
+_SAVED = ["shape", "pose", "translation", "transform", "residual", "inliers", "points", "dropped"]
+#: What a fit may lack, with its shape and how to read it.
+_OPTIONAL: dict[str, tuple[tuple[int, ...], Callable[[np.ndarray], Any]]] = {
+    "seen": ((NUM_JOINTS,), lambda values: values.astype(bool)),
+    "height": ((3,), lambda values: Estimate(*values.tolist())),
+    "weight": ((3,), lambda values: Estimate(*values.tolist())),
+    "clothed": ((), bool),
+}
 _SHAPES = {"shape": (SHAPE_SIZE,), "pose": (NUM_JOINTS, 3), "translation": (3,), "transform": (4, 4)}
 
 
@@ -109,7 +154,15 @@ def load_fit(path: str | os.PathLike[str], model: str | os.PathLike[str] | None 
             "fit the scan again, or name a copy of the earlier avatar with --model"
         )
     known: dict[str, Any] = {name: values[name] if name in _SHAPES else entries[name] for name in _SAVED}
+    for name, (shape, read) in _OPTIONAL.items():
+        if entries.get(name) is not None:
+            known[name] = read(checked(f"{path}: {name}", _counted(entries[name]), *shape))
     return Fit(**known, model=file.resolve() if model else None, model_sha256=sha256)
+
+
+def _counted(value: Any) -> Any:
+    """JSON's true and false as 1 and 0."""
+    return [*map(_counted, value)] if isinstance(value, list) else int(value) if isinstance(value, bool) else value
 
 
 def load_person(path: str | os.PathLike[str]) -> tuple[Avatar, Fit]:

@@ -1,10 +1,11 @@
 """A person's points made ready for fitting: thinned evenly, with the side from which they were seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from avatar.fitting.inputs.silhouette import Silhouette
 from avatar.skeleton import unit
 
 SKIN_AREA = 1.8  # m^2, of an average adult
@@ -23,6 +24,27 @@ class Cloud:
     points: np.ndarray  # (N, 3) float32; any first few of them are about uniform over the surface
     sketch: np.ndarray  # (_SKETCH, 3) of them, evenly spaced
     view: np.ndarray | None  # (3,) towards the camera, if the scan shows only one side
+    cuts: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))  # planes under which nothing was recorded
+    floor: np.ndarray | None = None  # (4,) a plane: its normal upwards, and the offset added to give heights
+    silhouette: Silhouette | None = None  # if the camera's position is known
+
+    def shifted(self, offset: np.ndarray) -> "Cloud":
+        """The same, with `offset` (3,) added to every position."""
+
+        def planes(values: np.ndarray) -> np.ndarray:
+            return values - (values[..., :3] @ offset)[..., None] * [0, 0, 0, 1]
+
+        points, sketch = ((values + offset).astype(np.float32) for values in (self.points, self.sketch))
+        silhouette = self.silhouette and replace(
+            self.silhouette, position=(self.silhouette.position + offset).astype(np.float32)
+        )
+        floor = None if self.floor is None else planes(self.floor)
+        return Cloud(points, sketch, self.view, planes(self.cuts), floor, silhouette)
+
+    def hidden(self, points: np.ndarray) -> np.ndarray:
+        """Whether each of `points` (..., 3) is out of frame, or behind something other than the person."""
+        beyond = (points @ self.cuts[:, :3].T + self.cuts[:, 3] < 0).any(axis=-1)
+        return beyond if self.silhouette is None else beyond | self.silhouette.occluded(points)
 
     def gap(self, count: int) -> float:
         """How far from the first `count` points a piece of scanned skin may well be."""

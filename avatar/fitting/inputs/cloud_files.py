@@ -1,8 +1,9 @@
-"""What each kind of scan file holds: a cloud's points a block at a time, or a whole mesh."""
+"""What each kind of scan file holds: a cloud's points a block at a time, a camera's image, or a whole mesh."""
 
 import io
 import mmap
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -10,18 +11,20 @@ from typing import BinaryIO
 
 import numpy as np
 import trimesh
+from PIL import Image
 
 from avatar.fitting.inputs.ply import Ply
 from avatar.fitting.inputs.tables import ROWS, Layout, parse_rows, table_rows
 from avatar.gltf.surface import read_surface
 from avatar.support.files import reading
 
-#: Meshes, unlike clouds, are read whole.
+#: Meshes and PCD files, unlike other clouds, are read whole.
 MAX_MESH_BYTES = 2 * 1024**3
+MAX_PIXELS = 4096**2
 #: Vertices (V, 3) and faces (F, 3).
 Mesh = tuple[np.ndarray, np.ndarray]
-#: Given a file and the path at which it was opened, blocks (n, 3) of a cloud, or a mesh.
-Reader = Callable[[BinaryIO, Path], Iterator[np.ndarray] | Mesh]
+#: Given a file and the path at which it was opened, blocks (n, 3) of a cloud, an array for `read_scan`, or a mesh.
+Reader = Callable[[BinaryIO, Path], Iterator[np.ndarray] | np.ndarray | Mesh]
 
 
 def array_rows(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -30,6 +33,8 @@ def array_rows(array: np.ndarray) -> Iterator[np.ndarray]:
     step = max(1, ROWS // max(1, array[:1, ..., 0].size))
     for start in range(0, len(array), step):
         yield array[start : start + step, ..., :3].reshape(-1, 3)
+        if isinstance(array.base, mmap.mmap) and not array.flags.writeable and hasattr(mmap, "MADV_DONTNEED"):
+            array.base.madvise(mmap.MADV_DONTNEED)  # or the pages already read would stay resident
 
 
 def flattened(geometry: trimesh.parent.Geometry) -> Mesh:
@@ -93,15 +98,48 @@ def _pts(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
         raise ValueError(f"the file is cut short: it has {found:,} of its {promised:,} points")
 
 
-def _npy(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
+def _npy(file: BinaryIO, path: Path) -> np.ndarray:
     if file.read(6) != np.lib.format.MAGIC_PREFIX:
         raise ValueError("this is not a .npy file")
     with reading("this", "a readable .npy file"):
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-    for rows in array_rows(array):
-        yield rows
-        if hasattr(mmap, "MADV_DONTNEED"):  # or the pages already read would stay resident
-            array.base.madvise(mmap.MADV_DONTNEED)
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
+def _png(file: BinaryIO, path: Path) -> np.ndarray:
+    with reading("this", "a readable PNG file"), Image.open(file, formats=["PNG"]) as image:
+        if image.mode == "I;16" and image.width * image.height <= MAX_PIXELS:
+            return np.asarray(image)
+    if image.mode == "I;16":
+        raise ValueError(f"the image has {image.width:,} x {image.height:,} pixels, over the limit of {MAX_PIXELS:,}")
+    raise ValueError("this is a picture, not a depth image, which has one channel of 16 bits")
+
+
+def _pcd(file: BinaryIO, path: Path) -> np.ndarray:
+    from pypcd4 import MetaData, PointCloud  # it imports pydantic, which is slow
+
+    # The library allocates whatever the header asks for, and takes a binary file that is cut short for a smaller one.
+    with reading("this", "a readable PCD file"):
+        top = file.read(1 << 16)
+        if not (end := re.search(rb"(?m)^DATA (\w+)[ \r]*\n", top)):
+            raise ValueError("it has no header that ends in a DATA line")
+        header = MetaData.parse_header(top[: end.end()].decode().splitlines())
+        width = sum(size * count for size, count in zip(header.size, header.count, strict=True))
+        packed = int.from_bytes(top[end.end() + 4 : end.end() + 8], "little") if b"compressed" in end[1] else 0
+        if max(header.points * width, packed, path.stat().st_size) > MAX_MESH_BYTES or width > 1 << 14:
+            raise ValueError(f"its points take over {MAX_MESH_BYTES:,} bytes; save them as PLY")
+        if packed and (packed != header.points * width or packed > 100 * path.stat().st_size):
+            raise ValueError("its header and its data disagree in size")
+        if not {"x", "y", "z"} <= set(header.fields):
+            raise ValueError(f"its fields are {', '.join(header.fields)}, not x, y and z")
+        if end[1] == b"binary" and path.stat().st_size < end.end() + header.points * width:
+            raise ValueError("it is cut short")
+        file.seek(0)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # for a text file with no rows
+            rows = np.atleast_1d(PointCloud.from_fileobj(file).pc_data)  # type: ignore[arg-type]
+    if len(rows) != header.points:
+        raise ValueError(f"it has {len(rows):,} of its {header.points:,} points; is it cut short?")
+    points = np.column_stack([rows[axis] for axis in "xyz"])
+    return points.reshape(header.height, header.width, 3) if header.height * header.width == len(rows) > 0 else points
 
 
 def _ply(file: BinaryIO, path: Path) -> Iterator[np.ndarray] | Mesh:
@@ -152,4 +190,4 @@ def _glb(file: BinaryIO, path: Path) -> Mesh:
 
 
 READERS: dict[str, Reader] = {".ply": _ply, ".obj": _obj, ".glb": _glb, ".stl": _stl, ".npy": _npy, ".pts": _pts}
-READERS |= dict.fromkeys((".xyz", ".csv", ".txt"), _table)
+READERS |= {".pcd": _pcd, ".png": _png} | dict.fromkeys((".xyz", ".csv", ".txt"), _table)

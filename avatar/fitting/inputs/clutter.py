@@ -1,14 +1,16 @@
 """Picking a person's points out of a scan: its unit, floor and walls, stray points, and other objects."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from avatar.fitting.inputs.cloud import POOL, neighbour_distances
+from avatar.fitting.inputs.cloud import POOL, Cloud, find_view, make_cloud, neighbour_distances
+from avatar.fitting.inputs.cuts import axis_cuts, long_axis
+from avatar.fitting.inputs.silhouette import Silhouette
 from avatar.skeleton import both
 
 FEWEST = 100
@@ -29,6 +31,24 @@ class Candidate:
     points: np.ndarray  # (N, 3) in random order
     unit: float  # metres in one of the scan's units
     planes: np.ndarray  # (P, 5) floor and walls: a unit normal, the offset added to give heights, half the thickness
+    # What only a depth camera's frame tells; see `Cloud`.
+    cuts: np.ndarray | None = None
+    floor: np.ndarray | None = None
+    silhouette: Silhouette | None = None
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.points.mean(axis=0)
+
+    def cloud(self) -> Cloud:
+        """Relative to `centre`."""
+        cloud = make_cloud(self.points - self.centre, None)
+        if self.silhouette is None or self.cuts is None:
+            view = find_view(cloud.points)
+            return replace(cloud, view=view, cuts=axis_cuts(cloud.points, view))
+        floor, view = None if self.floor is None else self.floor[:4], -self.silhouette.axes[:, 2]
+        known = Cloud(cloud.points, cloud.sketch, view, self.cuts, floor, self.silhouette).shifted(-self.centre)
+        return replace(known, points=cloud.points, sketch=cloud.sketch)
 
 
 def length(points: np.ndarray) -> float:
@@ -36,7 +56,7 @@ def length(points: np.ndarray) -> float:
     points = points[:POOL] - np.median(points[:POOL], axis=0)
     radii = np.linalg.norm(points, axis=1)
     points = points[radii <= 4 * np.median(radii)]
-    return float(np.ptp(np.quantile(points @ np.linalg.eigh(np.cov(points.T))[1][:, 2], [0.005, 0.995])))
+    return float(np.ptp(np.quantile(points @ long_axis(points), [0.005, 0.995])))
 
 
 def distinct(points: np.ndarray) -> np.ndarray:
@@ -49,10 +69,12 @@ def _firsts(points: np.ndarray) -> np.ndarray:
     return np.sort(np.unique(points @ [1, np.pi, np.e], return_index=True)[1])
 
 
-def candidates(points: np.ndarray, unit: float | None, near: np.ndarray | None = None) -> Iterator[Candidate]:
+def candidates(
+    points: np.ndarray, unit: float | None, near: np.ndarray | None = None, most: int = _OBJECTS
+) -> Iterator[Candidate]:
     """The readings of `points` (N, 3) that hold something of a person's size, likeliest first.
 
-    `near` is where the person is expected, in metres.
+    `near` is where the person is expected, in metres. Each reading gives at `most` so many.
     """
     size = length(points)
     units = [unit] if unit else [each for each in UNITS if _SCENE[0] < each * size < _SCENE[1]]
@@ -60,10 +82,10 @@ def candidates(points: np.ndarray, unit: float | None, near: np.ndarray | None =
         standing, planes = remove_planes(each * points)
         # A plane may have been part of the person after all, as a long coat's back can be.
         for rest, removed in [(standing, planes), (each * points, planes[:0])][: 1 + (len(planes) == 1)]:
-            found = [points for points in objects(rest) if PERSON[0] < length(points) < PERSON[1]]
+            found = [points for points in objects(rest, most) if PERSON[0] < length(points) < PERSON[1]]
             if near is not None:
                 found.sort(key=lambda points: float(np.linalg.norm(points.mean(axis=0) - near)))
-            yield from (Candidate(points, each, removed) for points in found[:_OBJECTS])
+            yield from (Candidate(points, each, removed) for points in found[:most])
 
 
 def remove_planes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +115,11 @@ def off_pedestal(candidate: Candidate, joints: np.ndarray, distances: np.ndarray
     slabs = slabs[(np.abs(distances) > 0.02) @ under.astype(int) > 0.4 * under.sum(axis=0) + 0.002 * len(under)]
     slabs[:, 3:] += _PEDESTAL / 2
     points = off_planes(candidate.points, slabs)
-    return Candidate(points, candidate.unit, np.vstack([planes, slabs])) if FEWEST <= len(points) < len(under) else None
+    return (
+        replace(candidate, points=points, planes=np.vstack([planes, slabs]))
+        if FEWEST <= len(points) < len(under)
+        else None
+    )
 
 
 def _find_plane(points: np.ndarray) -> np.ndarray | None:
@@ -131,7 +157,7 @@ def without_strays(points: np.ndarray) -> np.ndarray:
     return points[reaches < max(2.1 * np.median(reaches), _STRAY)]
 
 
-def objects(points: np.ndarray) -> list[np.ndarray]:
+def objects(points: np.ndarray, most: int = _OBJECTS) -> list[np.ndarray]:
     """The separate things among `points` (N, 3), in metres and random order, largest first."""
     if len(points) < FEWEST or len(kept := without_strays(points)) < FEWEST // 2:
         return []
@@ -141,7 +167,7 @@ def objects(points: np.ndarray) -> list[np.ndarray]:
     graph = sparse.coo_array((np.ones(links.shape[1]), links), (len(cells), len(cells)))
     labels = connected_components(graph, directed=False)[1][owners]
     sizes, found = np.bincount(labels), []
-    for label in np.argsort(-sizes)[: 2 * _OBJECTS]:
+    for label in np.argsort(-sizes)[: 2 * most]:
         if sizes[label] < FEWEST // 3:
             continue
         # One view shows a limb cut off from the body that hides part of it.

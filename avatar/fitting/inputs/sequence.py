@@ -24,11 +24,10 @@ class ScanSequence:
 def list_sequence(folder: str | os.PathLike[str]) -> ScanSequence:
     """The scans in `folder`. 2.ply comes before 10.ply, and t_0.033.ply before t_0.1.ply."""
     visible = [path for path in Path(folder).iterdir() if path.name[0] != "."]
-    # Beside other scans, a .csv file is a log. Alone, such files are the frames.
-    tables = [path for path in visible if path.suffix.lower() == ".csv"]
-    files = [path for path in visible if path.suffix.lower() in SUFFIXES] or tables
-    if not files:
-        raise ValueError(f"{folder} holds no scans ({', '.join(SUFFIXES)}, .csv)")
+    # Beside other scans, a .png file is a picture and a .csv file is a log. Alone, such files are the frames.
+    groups = ([path for path in visible if path.suffix.lower() in kinds] for kinds in (SUFFIXES, [".png"], [".csv"]))
+    if not (files := next(filter(None, groups), [])):
+        raise ValueError(f"{folder} holds no scans ({', '.join(SUFFIXES)}, .png, .csv)")
     if len(kinds := sorted({path.suffix.lower() for path in files})) > 1:
         raise ValueError(f"{folder} mixes {' and '.join(kinds)} files; a sequence's frames must all be of one kind")
     # No time in seconds is written both as 1.9 and as 1.10: that is a take's number and a frame's.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from avatar.fitting.fit import fit, searcher
+from avatar.fitting.fit import fit
 from avatar.fitting.inputs.cloud import find_view, make_cloud
 from avatar.fitting.inputs.clutter import objects, remove_planes
 from avatar.fitting.inputs.scans import Scan
@@ -14,6 +14,7 @@ from avatar.fitting.solver.limits import UNLIMITED
 from avatar.fitting.solver.problem import Problem
 from avatar.fitting.solver.proxy import JOINTS
 from avatar.fitting.solver.refine import refine
+from avatar.fitting.solver.search import searcher
 from avatar.fitting.solver.verdict import ON_BODY
 from avatar.runtime.contract import SHAPE_SIZE
 from avatar.runtime.model import Avatar
@@ -79,16 +80,16 @@ def _together(model: Avatar, sources: list[Source], fits: list[Fit], views: list
 def _first_fit(model: Avatar, source: Source, metres: float | None, up: str | None) -> Fit:
     scan, counts = source.scan, {"points": source.scan.total, "dropped": source.scan.dropped}
     if source.alignment is None:
-        found = fit(scan, model=model, unit=metres, up=up)
+        found = fit(scan, model=model, unit=metres, up=up, clothes=False)
     else:
         pose = np.zeros((NUM_JOINTS, 3)) if source.pose is None else source.pose
         known = Fit(np.zeros(SHAPE_SIZE, np.float32), pose, np.zeros(3), source.alignment, **counts)  # type: ignore[arg-type]
         points = known.from_scan(scan.points)
         if source.pose is not None:
             return _placed(model, source, known, points)
-        found = replace(fit(points, model=model, unit=1, up="Y"), transform=source.alignment, **counts)  # type: ignore[arg-type]
+        found = replace(fit(points, model=model, unit=1, up="Y", clothes=False), transform=source.alignment, **counts)  # type: ignore[arg-type]
     if not found.success:
-        raise ValueError(f"no person was found in {source.name}: {found.reason}")
+        raise ValueError(found.reason_in(source.name))
     return found if source.pose is None else replace(found, pose=np.vstack([found.pose[:1], source.pose[1:]]))
 
 

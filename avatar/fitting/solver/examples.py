@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from avatar.fitting.inputs.cloud import Cloud, spread_directions
 from avatar.fitting.solver.proxy import JOINTS, PLACED, ROOT, Proxy
 from avatar.fitting.solver.terms.priors import PosePrior
-from avatar.skeleton import axis_angle_to_matrix, mirror_pose, rotation_between
+from avatar.skeleton import NUM_JOINTS, axis_angle_to_matrix, both, mirror_pose, rotation_between
 
 _POINTS = 128
 _CELL = 0.3  # in radii of gyration, which are about half a metre
@@ -20,6 +20,8 @@ _GRID = [_CELL * (np.arange(count, dtype=np.float32) - (count - 1) / 2) for coun
 _SPINS = axis_angle_to_matrix(np.outer(np.arange(20) * 2 * np.pi / 20, [1, 0, 0]))
 _MIRROR = np.array([-1.0, 1, 1])
 _SHORTLIST = 3000
+_UPRIGHT = 0.03
+_HEADINGS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,8 @@ class Examples:
         frames = np.concatenate([frames, frames * [1, 1, -1]])  # a reflected cloud finds the mirrored examples
         sizes = np.log(radius / self.radii)
         scores = _pictures(points @ frames.astype(np.float32)) @ self.pictures.T - 0.5 * np.square(sizes)
+        if cloud.floor is not None:  # few people are upside down
+            scores -= _UPRIGHT * (1 - cloud.floor[:3] @ frames @ self.frames[:, 1].T)
         shortlist = np.argpartition(-scores.ravel(), _SHORTLIST)[:_SHORTLIST]
         turn, example = np.unravel_index(shortlist, scores.shape)
         rotations, scores = frames[turn] @ self.frames[example].mT, scores.ravel()[shortlist]
@@ -62,6 +66,30 @@ class Examples:
             "nij,nj->ni", rotations[chosen], self.centres[example] * np.exp(sizes[:, None])
         )
         return states
+
+
+def standing_starts(examples: Examples, proxy: Proxy, prior: PosePrior, cloud: Cloud, up: np.ndarray) -> np.ndarray:
+    """States that stand along `up` at every heading, and reach the cloud's top: with arms down, bent, or raised.
+
+    Examples are compared with the whole of a cloud, so they mislead when some of the body is hidden. These do not.
+    """
+    poses = np.zeros((3, NUM_JOINTS, 3))
+    poses[0, both("shoulder"), 2], poses[1, 1:] = (-1.3, 1.3), prior.mean.reshape(-1, 3)
+    poses[2, both("collar"), 2], poses[2, both("shoulder"), 2] = (0.4, -0.4), (0.9, -0.9)
+    states = proxy.fitted(np.pad(poses.reshape(len(poses), -1), [(0, 0), (3, 0)]))
+    skin = proxy.pose(states).points[..., 1]
+    points = cloud.points[:1000] - (0 if cloud.view is None else 0.07 * cloud.view)
+    heights = points @ up
+    top = np.quantile(heights, 0.995)
+    sizes = (top - (heights.min() if cloud.floor is None else -cloud.floor[3])) / np.ptp(skin, axis=1)
+    sizes = sizes.clip(1 if cloud.floor is None else 0.85, 1.25) if len(proxy.modes) else np.ones(len(poses))
+    trunk = np.median(points[heights > min(top - 0.8, np.median(heights))], axis=0)
+    states[:, :3] = trunk + np.outer(top - sizes * skin.max(axis=1) - trunk @ up, up)
+    states[:, PLACED:] = np.outer(np.log(sizes), examples.growth)
+    states = states.repeat(_HEADINGS, axis=0)
+    spins = axis_angle_to_matrix(np.outer(np.arange(len(states)) * 2 * np.pi / _HEADINGS, [0, 1, 0]))
+    states[:, ROOT] = Rotation.from_matrix(rotation_between([0, 1, 0], up) @ spins).as_rotvec()
+    return states
 
 
 def make_examples(proxy: Proxy, prior: PosePrior) -> Examples:

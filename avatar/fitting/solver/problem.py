@@ -13,6 +13,8 @@ from avatar.fitting.solver.gauss_newton import energy, step
 from avatar.fitting.solver.limits import ANATOMICAL, JointLimits
 from avatar.fitting.solver.proxy import Proxy
 from avatar.fitting.solver.terms.coverage import Coverage
+from avatar.fitting.solver.terms.floor import Floor
+from avatar.fitting.solver.terms.free_space import FreeSpace
 from avatar.fitting.solver.terms.priors import PosePrior, shape_prior
 from avatar.fitting.solver.terms.surface import SurfacePoints
 from avatar.fitting.solver.terms.term import Configuration, Term
@@ -32,7 +34,12 @@ class Problem:
 
         The shape's prior is not among them, since several scans may share one shape.
         """
-        return [surface, Coverage(self.cloud), self.prior]
+        return [surface, self.outline, self.prior, *([] if self.cloud.floor is None else [Floor(self.cloud.floor)])]
+
+    @property
+    def outline(self) -> FreeSpace | Coverage:
+        """The term that keeps skin from where there are no points."""
+        return Coverage(self.cloud) if self.cloud.silhouette is None else FreeSpace(self.cloud.silhouette)
 
     def surface(self, scale: float) -> SurfacePoints:
         return SurfacePoints(self.cloud, self.count, scale)

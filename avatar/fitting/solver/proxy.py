@@ -39,11 +39,17 @@ class Proxy:
     point_modes: np.ndarray  # (K, V, 3)
     joint_modes: np.ndarray  # (K, 24, 3)
     modes: np.ndarray  # (K,) each one's place among the BONE_MODES skeleton modes followed by the surface code
+    folds: np.ndarray | None = None  # (V,) how far clothes stray from their smooth shape, if the points are on clothes
 
     @property
     def size(self) -> int:
         """The length of a state."""
         return PLACED + len(self.modes)
+
+    @property
+    def dressed(self) -> bool:
+        """See `clothes.dress`."""
+        return self.folds is not None
 
     @cached_property
     def _moved_by(self) -> np.ndarray:
@@ -62,11 +68,23 @@ class Proxy:
             point_modes=np.ascontiguousarray(self.point_modes[:modes, :points]),
             joint_modes=self.joint_modes[:modes],
             modes=self.modes[:modes],
+            folds=None if self.folds is None else self.folds[:points],
         )
 
     def fitted(self, states: np.ndarray) -> np.ndarray:
         """`states` of a coarser or finer proxy, cut or padded to this one's size."""
         return np.hstack([states[:, : self.size], np.zeros((len(states), max(0, self.size - states.shape[1])))])
+
+    def taken_from(self, other: "Proxy", states: np.ndarray) -> np.ndarray:
+        """`states` of an `other` proxy of the same avatar, with the coefficients of the modes that the two share."""
+        coefficients = other.fitted(states)[:, PLACED:] @ (other.modes[:, None] == self.modes)
+        return np.hstack([states[:, :PLACED], coefficients])
+
+    def frozen(self, coefficients: np.ndarray) -> "Proxy":
+        """The proxy, with no modes, of the one body that has these `coefficients` (K,)."""
+        points = self.points + np.tensordot(coefficients, self.point_modes, 1).astype(np.float32)
+        joints = self.joints + np.tensordot(coefficients, self.joint_modes, 1).astype(np.float32)
+        return replace(self.coarser(len(points), 0), points=points, joints=joints)
 
     def pose(self, states: np.ndarray) -> Posed:
         count, coefficients = len(states), states[:, PLACED:].astype(np.float32)

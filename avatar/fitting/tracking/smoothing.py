@@ -34,8 +34,12 @@ def smooth(
         gradients, hessians = np.zeros_like(states), np.zeros((len(states), PLACED, PLACED))
         for frame, (problem, state) in enumerate(zip(problems[window], states[:, None], strict=True)):
             if problem is not None:
-                rows = field_rows(model, shape, problem.cloud, problem.count, body := problem.at(state))
-                terms = problem.terms(FieldPoints(rows, noise_scale([rows])))
+                body, surface = problem.at(state), problem.surface(0.01)
+                if problem.proxy.dressed:  # the field knows only the skin
+                    terms = problem.terms(surface)
+                else:
+                    rows = field_rows(model, shape, problem.cloud, problem.count, body)
+                    terms = problem.terms(FieldPoints(rows, noise_scale([rows])))
                 _, (gradients[frame],), (hessians[frame],) = linearise(body, terms)
         states = sequence_step(states, gradients, hessians, fps, smoothing)
         result[start : start + _WINDOW] = states[start - window.start :][:_WINDOW]

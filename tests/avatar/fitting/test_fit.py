@@ -11,9 +11,10 @@ from scipy.spatial.transform import Rotation
 
 import avatar
 from avatar.cli import main
-from avatar.fitting.fit import searcher, shipped
-from avatar.fitting.result import load_person
+from avatar.fitting.fit import shipped
+from avatar.fitting.result import Estimate, load_person
 from avatar.fitting.solver.proxy import PLACED, moved
+from avatar.fitting.solver.search import searcher
 from avatar.skeleton import forward_kinematics
 
 Z_UP = Rotation.from_euler("x", 90, degrees=True)
@@ -117,6 +118,20 @@ def test_inches_and_feet_are_recognised(model, unit, arms):
     assert joint_error(model, fit, model.joints(shape, pose) / unit) < 0.02
 
 
+def test_a_scan_that_ends_at_the_knees_is_of_a_whole_person(model):
+    pose = np.zeros((24, 3))
+    pose[[16, 17], 2] = -1.2, 1.2
+    points = sample(model.mesh(pose=pose, spacing=0.02), 1000)
+    fit = avatar.fit(points[points[:, 1] > -0.38])
+    assert fit.height.low < 1.71 < fit.height.high and fit.height.high - fit.height.low < 0.25
+    assert fit.seen[[0, 15, 20, 21]].all() and not fit.seen[[7, 8, 10, 11]].any()
+    assert "upper body" in avatar.fit(points[points[:, 1] > 0]).reason
+
+
+def test_a_person_in_no_known_unit_is_refused_for_that(person):
+    assert "unit is unknown" in avatar.fit(sample(person[1], 400) * 5.5).reason
+
+
 def test_palms_that_face_forwards(model):
     pose = np.zeros((24, 3))
     pose[[16, 17]] = Rotation.from_euler("xz", [[-0.8, -1.1], [-0.8, 1.1]]).as_rotvec()
@@ -181,6 +196,7 @@ def test_the_command_writes_a_fit_that_mesh_puts_back_in_the_scan(person, tmp_pa
 
 def test_a_saved_fit_is_exact_versioned_and_knows_its_avatar(model, bent_pose, tmp_path):
     fit = avatar.Fit(model.sample_shape(0), bent_pose, np.array([1e6 / 3, 0, 0]), np.diag([100.0, 100, 100, 1]))
+    fit = replace(fit, seen=np.arange(24) < 9, height=Estimate(1.7, 1.6, 1.8), weight=Estimate(6, 5, 7), clothed=True)
     fit.save(path := tmp_path / "a.json")
     for name, value in vars(avatar.load_fit(path)).items():
         np.testing.assert_array_equal(value, getattr(fit, name))

@@ -35,8 +35,12 @@ class Coverage:
             offsets, gap = offsets + behind[..., None] * view, gap + _SHADOW * behind
             seen = (1 + 3 * posed.normals[:, :_COVERED] @ view).clip(0, 1)
         distances = np.sqrt(np.vecdot(offsets, offsets))
-        excess = seen * (distances - gap).clip(0)
+        excess = seen * ~self.cloud.hidden(at) * (distances - gap).clip(0)
         share = 3.0 if view is None else 8.0  # in one view, the outline is all that places a hidden limb
         own = np.broadcast_to(np.arange(at.shape[1]), index.shape)
         rows = cauchy(excess, own, at, offsets / (distances[..., None] + 1e-9), _SCALE, share)
         return rows._replace(weights=rows.weights * (excess > 0))
+
+    def share(self, body: Configuration, beyond: float) -> float:
+        """Of the skin, that is more than `beyond` metres from where it may be."""
+        return float(np.mean(self(body).residuals > beyond))

@@ -8,6 +8,8 @@ from avatar.fitting.inputs.cloud import SKIN_AREA, Cloud
 from avatar.fitting.solver.terms.term import Configuration, Residuals, cauchy
 
 _HIDDEN = 0.05  # metres added to the distance of skin that faces away from the camera
+#: How many measurements the points count for at most. Folds err alike over wide patches, so those on clothes are few.
+_ON_SKIN, _ON_CLOTHES = 750, 300
 
 
 @dataclass(frozen=True)
@@ -34,4 +36,6 @@ class SurfacePoints:
         offsets = across + beyond * along
         distances = np.sqrt(np.vecdot(offsets, offsets))
         directions = offsets / (distances[..., None] + 1e-9)
-        return cauchy(distances, index, data + offsets, directions, self.scale, min(1.5, 750 / len(data)))
+        folds = body.proxy.folds
+        scale, worth = (self.scale, _ON_SKIN) if folds is None else (folds[index].clip(self.scale), _ON_CLOTHES)
+        return cauchy(distances, index, data + offsets, directions, scale, min(1.5, worth / len(data)))

@@ -50,7 +50,12 @@ Term = Callable[[Configuration], Residuals | Quadratic]
 
 
 def cauchy(
-    residuals: np.ndarray, nearest: np.ndarray, at: np.ndarray, directions: np.ndarray, scale: float, share: float
+    residuals: np.ndarray,
+    nearest: np.ndarray,
+    at: np.ndarray,
+    directions: np.ndarray,
+    scale: float | np.ndarray,
+    share: float,
 ) -> Residuals:
     """Residuals with the energy `share` * log(1 + (residual / `scale`)^2)."""
     squared = np.square(residuals)

@@ -24,6 +24,7 @@ class Transport:
         sketch, view, posed = self.cloud.sketch, self.cloud.view, body.posed
         count, size = posed.points.shape[:2]
         mass = np.ones((count, size), np.float32) if view is None else (0.5 + 2 * posed.normals @ view).clip(0.01, 1)
+        mass[self.cloud.hidden(posed.points)] = 0.01
         mass = (mass * (len(sketch) / mass.sum(axis=1, keepdims=True)))[..., None]
         kernel = squared_distances(posed.points, sketch)
         kernel *= -0.5 / self.blur**2

@@ -1,0 +1,33 @@
+"""The body is not where the camera saw through."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from avatar.fitting.inputs.silhouette import Silhouette
+from avatar.fitting.solver.terms.term import Configuration, Residuals, cauchy
+
+_TESTED = 512  # proxy points
+_SCALE = 0.03
+_SHARE = 2.0
+
+
+@dataclass(frozen=True)
+class FreeSpace:
+    """From the skin to the nearest place where the camera leaves room for it. Hidden skin costs nothing."""
+
+    silhouette: Silhouette
+
+    def __call__(self, body: Configuration) -> Residuals:
+        at = body.posed.points[:, :_TESTED]
+        offsets = self.silhouette.intrusions(at)
+        distances = np.sqrt(np.vecdot(offsets, offsets))
+        # Most of the skin is where it may be, and needs no derivatives.
+        index = np.argsort(-distances, axis=1)[:, : max(1, np.count_nonzero(distances, axis=1).max())]
+        at, offsets, distances = (values[np.arange(len(at))[:, None], index] for values in (at, offsets, distances))
+        rows = cauchy(distances, index, at, offsets / (distances[..., None] + 1e-9), _SCALE, _SHARE)
+        return rows._replace(weights=rows.weights * (distances > 0))
+
+    def share(self, body: Configuration, beyond: float) -> float:
+        """Of the skin, that intrudes by more than `beyond` metres."""
+        return float((self(body).residuals > beyond).sum() / _TESTED)
