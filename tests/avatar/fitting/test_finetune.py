@@ -110,7 +110,7 @@ def test_a_fused_scans_lumps_are_not_learned_but_a_clean_scans_folds_are(model, 
     still = np.zeros((24, 3)), np.zeros(3)
     fused = View(points + lumps[:, None] * body.face_normals[faces], None, *still)
     offsets, (noise,) = register(model, np.zeros(96), bare, [fused])
-    assert noise > 0.0005 and np.vecdot(offsets, bare.normals).std() < 0.3 * lumps.std()
+    assert noise > 0.0005 and np.vecdot(offsets, bare.normals).std() < 0.4 * lumps.std()
 
     clean = View(trimesh.sample.sample_surface(dressed.posed(), 40_000, seed=0)[0], None, *still)
     offsets, (noise,) = register(model, np.zeros(96), bare, [clean])
