@@ -227,20 +227,21 @@ def true_measures(bodies: Bodies, index: int) -> dict[str, float]:
     crotch = y[np.abs(across) < 1e-5].min()
     seat = y[np.where((y > crotch) & (y < at["spine1"][1]), z, 1).argmin()]
     neck = at["head"] - at["neck"]
+    tilts = axis_angle_to_matrix(np.outer([0, 0.15, 0.3, 0.45], (1, 0, 0))) @ unit(neck)
     return {
         "chest": tape(lowered, lowered.vertices[nipple] * (0, 1, 0), (0, 1, 0)),
         "waist": tape(mesh, (at["spine1"] + at["spine2"]) / 2, (0, 1, 0)),
         "hips": tape(mesh, np.array([0, seat, 0]), (0, 1, 0)),
         "thigh": tape(mesh, np.array([at["left_hip"][0], crotch - 0.02, 0]), (0, 1, 0)),
         "upper_arm": tape(mesh, (at["left_shoulder"] + at["left_elbow"]) / 2, (1, 0, 0)),
-        "neck": min(tape(mesh, at["neck"] + share * neck, unit(neck)) for share in np.linspace(0.1, 0.6, 11)),
+        "neck": min(tape(mesh, at["neck"] + share * neck, tilt) for share in np.arange(1, 8) / 10 for tilt in tilts),
         "inseam": crotch - y.min(),
     }
 
 
 def girths(model: avatar.Avatar, bodies: Bodies, poses: np.ndarray) -> None:
     errors = []
-    for index in range(30):
+    for index in range(70, 100):
         points = trimesh.sample.sample_surface(bodies.posed(index, np.zeros((24, 3))), 3000, seed=0)[0]
         measured, truth = (
             model.measure(model.shape_from_surface(points, bodies.joints[index])),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy import sparse
 
 from avatar.gltf.primitive import Primitive
 from avatar.support.files import reading
@@ -16,17 +17,21 @@ _CLAMP_TO_EDGE, _MIRRORED_REPEAT = 33071, 33648
 _IMAGE_EXTENSIONS = ("EXT_texture_webp", "EXT_texture_avif", "KHR_texture_basisu")
 
 
-def vertex_colours(glb: Glb, primitives: Iterable[Primitive]) -> np.ndarray:
-    """(V, 3) the colours of all `primitives`' vertices, in sRGB from 0 to 255."""
-    colours, images = [], {}
+def vertex_colours(glb: Glb, primitives: Iterable[Primitive], blends: Iterable[Any] | None = None) -> np.ndarray:
+    """(V, 3) the colours of all `primitives`' vertices, in sRGB from 0 to 255.
+
+    blends: for each primitive, a matrix (N, V) that interpolates its vertices, to give the colours of those N points.
+    """
+    colours, images, given = [], {}, iter(blends or ())
     for primitive in primitives:
+        blend = next(given) if blends else sparse.eye_array(len(primitive.vertices))
         material = glb.item("materials", primitive.entry["material"]) if "material" in primitive.entry else {}
         surface, kind = material.get("pbrMetallicRoughness", {}), "baseColor"
         if glossy := material.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness"):
             surface, kind = glossy, "diffuse"
-        colour = np.tile(surface.get(f"{kind}Factor", [1.0] * 4)[:3], (len(primitive.vertices), 1))
+        colour = np.tile(surface.get(f"{kind}Factor", [1.0] * 4)[:3], (blend.shape[0], 1))
         if "COLOR_0" in primitive.entry["attributes"]:
-            colour = colour * primitive.attribute("COLOR_0")[:, :3]
+            colour = colour * (blend @ primitive.attribute("COLOR_0")[:, :3])
         if use := surface.get(f"{kind}Texture"):
             texture = glb.item("textures", use["index"])
             offers = [texture, *(texture.get("extensions", {}).get(name, {}) for name in _IMAGE_EXTENSIONS)]
@@ -34,7 +39,8 @@ def vertex_colours(glb: Glb, primitives: Iterable[Primitive]) -> np.ndarray:
                 if sources[0] not in images:
                     images[sources[0]] = _pixels(glb, sources[0])
                 sampler = glb.item("samplers", texture["sampler"]) if "sampler" in texture else {}
-                colour = colour * (_sample(images[sources[0]], sampler, _coordinates(primitive, use)) / 255) ** _GAMMA
+                texels = _sample(images[sources[0]], sampler, blend @ _coordinates(primitive, use))
+                colour = colour * (texels / 255) ** _GAMMA
         colours.append(colour)
     return (255 * np.vstack(colours).clip(0, 1) ** (1 / _GAMMA)).round().astype(np.uint8)
 

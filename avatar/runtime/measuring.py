@@ -48,7 +48,7 @@ class Measurements:
     hips: float  #: The level girth where the buttocks reach farthest back.
     thigh: float  #: The level girth just below the gluteal fold.
     upper_arm: float  #: The girth midway between the shoulder and the elbow.
-    neck: float  #: The least girth about the Adam's apple, square to the neck.
+    neck: float  #: The least girth about the Adam's apple.
     inseam: float  #: From the soles straight up to the crotch.
 
 

@@ -26,15 +26,19 @@ _LANDMARKS = {
 _REGIONS = {
     "chest": ((0, 0.15, -1), (0.2, 0.48, 1)),
     "trunk": ((0, -0.25, -1), (0.3, 0.35, 1)),
-    "buttock": ((0.03, -0.09, -1), (0.13, 0.06, -0.06)),
+    "buttock": ((0.03, -0.09, -1), (0.13, 0.085, -0.06)),
     "crotch": ((0, -0.2, -1), (0, -0.08, 1)),
     "arm": ((0.22, 0.3, -1), (0.42, 0.6, 1)),
-    "neck": ((0, 0.48, -1), (0.12, 0.68, 1)),
+    "neck": ((0, 0.48, -1), (0.12, 0.72, 1)),
 }
 _BELOW_CROTCH = 0.02  # metres down to the thigh's tape, which must clear the gluteal fold
-_NECK_RISES = np.linspace(-0.01, 0.03, 9)  # a tape settles where the neck is thinnest
+#: A tape settles where the neck is thinnest: so many metres above the throat, and tilted so far up at the back.
+_NECK_RISES, _NECK_TILTS = (
+    (-0.006, 0.003, 0.012, 0.021),
+    axis_angle_to_matrix(np.outer(np.radians([0, 10, 20, 30]), (1, 0, 0))),
+)
 _SPINE, _SLACK = [JOINT_INDEX["spine1"], JOINT_INDEX["spine2"]], 0.03
-_ROUNDING = 0.002  # metres within which points of the buttock count as the hindmost
+_ROUNDING = 0.001  # metres within which points of the buttock count as the hindmost
 _A_TURNS = axis_angle_to_matrix(A_POSE)
 _LEFT, _UP = np.eye(3)[:2]
 
@@ -113,7 +117,8 @@ class Tailor:
     @property
     def neck(self) -> float:
         throat, along = self._at("throat")[0], unit(self.joints[JOINT_INDEX["head"]] - self.joints[JOINT_INDEX["neck"]])
-        return min(self._around("neck", throat + rise * along, along) for rise in _NECK_RISES)
+        normals = rotate(_NECK_TILTS, along)
+        return min(self._around("neck", throat + rise * along, normal) for rise in _NECK_RISES for normal in normals)
 
     @property
     def inseam(self) -> float:
