@@ -74,7 +74,7 @@ def main(args: Sequence[str], prog: str) -> None:
             if output.suffix.lower() == ".json":
                 result.fit().save(output)
             elif output.suffix.lower() == ".glb":
-                skin = character or model.skin(result.shape)
+                skin = character or model.template(result.shape)
                 write_animation(skin, skin.retarget(motion), output)
             else:
                 write_motion(motion, output)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,9 @@ from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, field_file, load
 from avatar.skeleton import JOINT_NAMES, NUM_JOINTS
 from avatar.support.files import EXPORTED, checksum, write_text
+
+if TYPE_CHECKING:
+    import trimesh
 
 FORMAT_VERSION = 1
 NOBODY = "no person was found"
@@ -92,6 +95,12 @@ class Fit:
     def from_scan(self, points: ArrayLike) -> np.ndarray:
         """`points` (..., 3) of the scan in the avatar's frame."""
         return (np.asarray(points) - self.transform[:3, 3]) @ np.linalg.inv(self.transform[:3, :3]).T
+
+    def mesh(self) -> "trimesh.Trimesh":
+        """The avatar's template where the body was, in the scan's frame and unit. Vertices correspond across fits."""
+        if not self.success:
+            raise ValueError(f"a failed fit has no body: {self.reason}")
+        return load(self.model).template(self.shape).posed(self.pose, self.translation).apply_transform(self.transform)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON file that `load_fit` and the commands' --fit read."""

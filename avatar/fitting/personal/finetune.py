@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from avatar.fitting.frames import check_frame
 from avatar.fitting.inputs.scans import ScanLike, read_scan
 from avatar.fitting.personal.alignment import Source, align
 from avatar.fitting.personal.registration import View, register
+from avatar.fitting.personal.texture import write_texture
 from avatar.fitting.result import Fit
 from avatar.fitting.solver.verdict import ON_BODY
 from avatar.runtime.contract import PERSONAL_FIT
@@ -67,7 +69,8 @@ def finetune(
     check_frame(unit, up)
     if (unit is not None or up is not None) and (alignments is not None or fits is not None):
         raise ValueError("an alignment or a fit already gives the scan's unit and up axis; leave those out")
-    sources = _sources(list(scans) if isinstance(scans, list | tuple) else [scans], poses, alignments, fits)  # type: ignore[list-item]
+    given: list[Any] = list(scans) if isinstance(scans, list | tuple) else [scans]
+    sources = _sources(given, poses, alignments, fits)
     found, views = align(model, sources, unit, up)
     shape = found[0].shape
     skin = model.skin(shape, spacing=_SPACING)
@@ -92,6 +95,7 @@ def finetune(
             weight=None,
         )
     found[0].save(folder / PERSONAL_FIT)
+    write_texture(personal, given, found)
     return Personal(personal, found, [_misfit(model, shape, view)[0] for view in views], noise)
 
 
