@@ -74,5 +74,5 @@ def _scanned(scan: Path, settings: Measure) -> tuple[Avatar, np.ndarray]:
     model, known = ScanOptions(unit=settings.unit, up=settings.up, model=settings.body.model).build()
     found = fit(scan, model=model, **known)
     if not found.success:
-        raise ValueError(f"no person was found in {scan}: {found.reason}")
+        raise ValueError(found.reason_in(str(scan)))
     return model, found.shape

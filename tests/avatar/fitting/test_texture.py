@@ -87,3 +87,16 @@ def test_a_posed_scan_paints_the_template_and_a_plain_one_removes_the_paint(mode
     with pytest.warns(UserWarning, match=r"left out of the texture: .*bad\.ply"):
         write_texture(personal, [points, tmp_path / "bad.ply"], [fit, fit])
     assert personal.template().texture is None
+
+
+def test_a_fits_mesh_is_the_template_in_the_scans_frame(model, bent_pose):
+    shape, to_scan = model.sample_shape(0), trimesh.transformations.rotation_matrix(1, [1, 0, 0]) * [100, 100, 100, 1]
+    fit = avatar.Fit(shape, bent_pose, np.array([1.0, 2, 3]), to_scan)
+    mesh = fit.mesh()
+    np.testing.assert_array_equal(mesh.faces, model.template().faces)
+    assert np.abs(model.sdf(fit.from_scan(mesh.vertices), shape, bent_pose, fit.translation)).mean() < 0.002
+
+
+def test_a_kinect_frame_has_its_colours(data_folder):
+    points, colours = read_colours(data_folder / "sensors/five_people.pcd")
+    assert np.isfinite(points).all() and len(points) == 30_000 and colours.std(axis=0).min() > 20
