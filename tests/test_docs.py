@@ -23,6 +23,7 @@ every_page = pytest.mark.parametrize("page_file", PAGES, ids=lambda path: path.s
 TOO_MUCH = re.compile(
     r"cuda|\.pkl|clip_paths|odd\.bvh|--web|^avatar (view|train|export|evaluate|finetune|track|motions download)"
     r"|^shapegym (train|skills|tracker|demo|benchmark)|--motions (test|hard)|finetune\(|track\("
+    r"|frame\.png|room\.pcd"
 )
 SMALLER = {r"(n_envs|num_envs)=\d+": r"\1=4", r"episodes=\d+": "episodes=1", r"\.learn\([\d_]+": ".learn(64"}
 SMALLER |= {r"batch_size=\d+": "batch_size=64", r"sample_avatars\(\d+": "sample_avatars(2"}

@@ -65,9 +65,10 @@ def fit_body(
     if hint is not None:
         start = search.proxy.taken_from(plain.proxy, mapping.state(hint[0] - centre, hint[1])[None])
     states = search.search(cloud, start, 64 if cloud.view is None else 96 if cloud.silhouette is None else 32)
-    first = judge(search.middling(cloud), states[0])
-    if search is not plain and first.prior_energy > _UNUSUAL and not first.mismatch(0.7) and first.trunk > 0.2:
-        states = search.search(cloud, states, 64)
+    if search is not plain:
+        first = judge(search.middling(cloud), states[0])
+        if first.prior_energy > _UNUSUAL and not first.mismatch(0.7) and first.trunk > 0.2:
+            states = search.search(cloud, states, 64)
     if cloud.view is not None:
         states, excess = search.rivals(cloud, states, keep=hint is not None)
         states = states[excess < _RIVAL]
