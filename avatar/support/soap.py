@@ -37,7 +37,8 @@ class Soap(torch.optim.Optimizer):
                 direction = _direction(state, parameter.grad, group["betas"], 1e-8)
                 parameter.add_(direction, alpha=-_debiased(group["lr"], group["betas"], step))
                 if step % group["refresh"] == 0:
-                    state.update(_turned(state, _iterated))
+                    with torch.autocast(parameter.device.type, enabled=False):  # small eigenvalues would be lost
+                        state.update(_turned(state, _iterated))
 
 
 @contextmanager
@@ -106,7 +107,7 @@ def _direction(
         accumulate = Tensor.addmm_ if gradient.ndim == 2 else Tensor.baddbmm_
         accumulate(state["left_covariance"], gradient, gradient.mT, beta=betas[1])
         accumulate(state["right_covariance"], gradient.mT, gradient, beta=betas[1])
-        gradient, momentum = state["left"].mT @ torch.stack([gradient, momentum]) @ state["right"]
+        gradient, momentum = (state["left"].mT @ torch.stack([gradient, momentum]) @ state["right"]).type_as(gradient)
     direction = momentum / (state["power"].lerp_(gradient.square(), 1 - betas[1]).sqrt() + epsilon)
     direction = direction if limit is None else direction.clamp(-limit, limit)
     return state["left"] @ direction @ state["right"].mT if matrix else direction

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from shapegym.body.mirror import Mirror
+from shapegym.training.precision import mixed_precision
 
 
 class EvenOdd(nn.Module):
@@ -40,7 +41,10 @@ class EvenOdd(nn.Module):
 
 
 class SymmetricPerceptron(nn.Module):
-    """From the result of an `EvenOdd` with these `widths` to plain values that mirror as `output` does."""
+    """From the result of an `EvenOdd` with these `widths` to plain values that mirror as `output` does.
+
+    In training mode, the hidden layers use mixed precision.
+    """
 
     basis: Tensor
 
@@ -58,9 +62,10 @@ class SymmetricPerceptron(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         even, odd = values[:, : self._even_inputs], values[:, self._even_inputs :]
-        for index in range(len(self.even) - 1):
-            even, odd = self.even[index](even), self.odd[index](odd)
-            left, right = nn.functional.silu(even + odd), nn.functional.silu(even - odd)
-            even, odd = left + right, left - right
-        last = [self.even[-1](even)] + ([self.odd[-1](odd)] if len(self.odd) == len(self.even) else [])
+        with mixed_precision(self.training):
+            for index in range(len(self.even) - 1):
+                even, odd = self.even[index](even), self.odd[index](odd)
+                left, right = nn.functional.silu(even + odd), nn.functional.silu(even - odd)
+                even, odd = left + right, left - right
+        last = [self.even[-1](even.float())] + ([self.odd[-1](odd.float())] if len(self.odd) == len(self.even) else [])
         return torch.cat(last, dim=1) @ self.basis

@@ -26,7 +26,7 @@ _SETTINGS: dict[str, Any] = {
     "distilled_samples": 0,
     "envs": 512,
     "minibatches": 4,
-    "noise": (0.5, 0.5),
+    "noise": (0.5,),
     "averaging": 0.15,
 }
 _REHEARSED_ENVS, _REHEARSED_STEPS = 256, 160  # for each thread

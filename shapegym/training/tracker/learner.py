@@ -13,6 +13,7 @@ from avatar.support.soap import Soap
 from shapegym.body.anatomy import JOINTS, MIRROR_JOINTS
 from shapegym.training import mirror
 from shapegym.training.ppo import adapted_rate, annealing
+from shapegym.training.precision import mixed_precision
 from shapegym.training.symmetric import SymmetricPerceptron
 from shapegym.training.tracker.collector import Rollout
 from shapegym.training.tracker.networks import Actor
@@ -51,7 +52,7 @@ class Learner(nn.Module):
         super().__init__()
         self.recipe, self.progress = recipe, 0.0
         self.actor = Actor(recipe.actor_hidden)
-        self.average = copy.deepcopy(self.actor).requires_grad_(False)
+        self.average = copy.deepcopy(self.actor).requires_grad_(False).eval()
         self.critic = SymmetricPerceptron(self.actor.parts.widths, recipe.critic_hidden, mirror.unchanged(1), gain=0.2)
         self.noise_shares = nn.Parameter(torch.zeros(len(JOINTS)))
         self.register_buffer("rate", torch.tensor(1e-4))
@@ -66,8 +67,9 @@ class Learner(nn.Module):
     def deviation(self) -> Tensor:
         """(28,) the recipe fixes the geometric mean of the noise, and PPO shares it out among the hinges."""
         shares = 0.7 * torch.tanh(2 * (self.noise_shares + self.noise_shares[MIRROR_JOINTS]))
-        first, last = self.recipe.noise
-        return first * (last / first) ** self.progress * (shares - shares.mean()).exp()
+        levels = self.recipe.noise
+        level = float(np.interp(self.progress, np.linspace(0, 1, len(levels)), levels))
+        return level * (shares - shares.mean()).exp()
 
     def _value(self, features: Tensor) -> Tensor:
         return self.critic(features)[:, 0] + _VALUE_SCALE / 2
@@ -176,7 +178,12 @@ class Learner(nn.Module):
                     parameter.grad = gradient
                 for group in self._groups:
                     nn.utils.clip_grad_norm_(group, 4.0)
-                list(pool.map(Soap.step, self.optimizers))
+                list(pool.map(_step, self.optimizers))
+
+
+def _step(optimizer: Soap) -> None:
+    with mixed_precision():
+        optimizer.step()
 
 
 def _summed(parts: Iterable[Sequence[Tensor]]) -> list[Tensor]:

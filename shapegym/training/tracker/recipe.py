@@ -35,9 +35,8 @@ class TrackerRecipe:
     gae_lambda: float = 0.9
     kl: float = 0.04
     """The size of an update, which the learning rate follows. It shrinks over the second half of the run."""
-    noise: tuple[float, float] = (0.6, 0.3)
-    """Exploration at the start and at the end, as a share of each hinge's torque limit."""
-
+    noise: tuple[float, ...] = (0.6, 0.5, 0.42, 0.3, 0.15)
+    """Exploration at even intervals from the start to the end, as a share of each hinge's torque limit."""
     smoothness: float = 0.04
     """The weight of a loss on how the actor's corrections change from step to step."""
     averaging: float = 0.03
@@ -53,7 +52,7 @@ class TrackerRecipe:
         for name in ("samples", "envs", "horizon", "epochs", "minibatches", "kl", "averaging"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be positive, not {getattr(self, name)}")
-        if not min(self.noise) > 0:
+        if not min(self.noise, default=0) > 0:
             raise ValueError(f"noise must be positive, not {self.noise}")
         if any(width % 2 for width in (*self.actor_hidden, *self.critic_hidden)):
             raise ValueError("Layer widths must be even: half of each mirrors the other half")
