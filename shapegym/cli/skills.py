@@ -46,6 +46,7 @@ def _train(args: Sequence[str], prog: str) -> None:
     from avatar.support.checkpoints import read_record
     from shapegym.training.folder import WEIGHTS_FILE, claimed, latest_state
     from shapegym.training.skills.run import train_skills
+    from shapegym.training.tracker.distillation import distil
 
     early = run_parser(prog)
     early.add_argument("--start", type=lambda name: skills_folder(name, WEIGHTS_FILE))
@@ -63,7 +64,7 @@ def _train(args: Sequence[str], prog: str) -> None:
         raise ValueError(f"workers must be at least 1, not {options.workers}")
     outputs = WEIGHTS_FILE, DECODER_FILE, ENCODER_FILE
     with distributed.joined(cuda=options.device == "cuda"), claimed(options.out, options.resume, *outputs):
-        train_skills(
+        (distil if options.recipe.method == "general" else train_skills)(
             options.recipe,
             options.out,
             start=known.start,

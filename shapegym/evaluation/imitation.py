@@ -64,7 +64,7 @@ def follow(
         rows = batch.running_rows()
         state = batch.sim.state(rows)
         decisions.append(np.zeros((batch.count, follower.latent_size), np.float32))
-        decisions[-1][rows] = follower.encode(state, *task.reference(state))
+        decisions[-1][rows] = follower.encode(state, task)
         return decisions[-1][rows]
 
     actor: Actor = encode if isinstance(follower, Skills) else follower

@@ -13,6 +13,7 @@ from shapegym.policies.network import Network
 from shapegym.sim.state import State
 from shapegym.tasks.observation import conditioning_vector, observe_body
 from shapegym.tasks.reference import Reference
+from shapegym.tasks.track import Track
 
 HOLD = 5  # control steps for which a latent is held
 DECODER_FILE, ENCODER_FILE = "decoder.onnx", "encoder.onnx"
@@ -94,12 +95,16 @@ class Skills:
         observation = _seen_by(self._decoder, decoder_blocks(state) | (body or {}))
         return self._decoder.run(observation=observation, latent=latents.astype(np.float32))
 
-    def encode(self, state: State, reference: Reference, frames: np.ndarray) -> np.ndarray:
-        """The latents (N, size) that take bodies in `state` along `reference`, from `frames` (N,) on."""
+    def encode(self, state: State, task: Track) -> np.ndarray:
+        """The latents (N, size) that take bodies in `state` on along their clips."""
         self._encoder = self._encoder or Network(self.folder / ENCODER_FILE, "skill encoder")
         if self._encoder.contract.get("fingerprint") != self.fingerprint:
             raise ValueError(f"The encoder in {self.folder} was not trained with the decoder that was loaded from it")
-        return self._encoder.run(observation=_seen_by(self._encoder, follower_blocks(state, reference, frames)))
+        if self.method == "general":
+            blocks = decoder_blocks(state) | task.observe(state)
+        else:
+            blocks = follower_blocks(state, *task.reference(state))
+        return self._encoder.run(observation=_seen_by(self._encoder, blocks))
 
 
 def _seen_by(network: Network, blocks: dict[str, np.ndarray]) -> np.ndarray:

@@ -19,6 +19,7 @@ from shapegym.tasks.track_observation import BASE_STATURE, TRACK_MIRRORS, observ
 
 PIECE_SECONDS = 10.0
 LOST = 0.3  # the mean link error at which a clip is lost, as a share of stature
+_USUAL_JERK = 250.0  # m/s^3, of a run
 _STEADY_STEPS = 6  # of standing, after which a body has got up
 
 
@@ -67,6 +68,8 @@ class Track(Task):
             "stature": np.array(1.0),
             "link_position": np.zeros((len(LINKS), 3)),
             "link_velocity": np.zeros((len(LINKS), 3)),
+            "link_acceleration": np.zeros((len(LINKS), 3)),
+            "link_jerk": np.array(0.0),
             "link_error": np.array(0.0),
             "lost_frame": np.array(0),  # the first at which the error was too large; 0 until then
             "rising": np.array(0),  # after a fall, the steps for which the body has yet to stand
@@ -84,6 +87,7 @@ class Track(Task):
             "com_velocity": 0.1,
             "grip": 0.06,
             "smoothness": 0.04,
+            "softness": 0.2,
         }
     )
 
@@ -143,10 +147,14 @@ class Track(Task):
         rising = np.where(state.standing, memory["rising"] - 1, _STEADY_STEPS) * (memory["rising"] > 0)
         error = state.norm(links - reference["links"]).mean(axis=1)
         newly_lost = (error > LOST * memory["stature"]) & (memory["lost_frame"] == 0)
+        velocity = CONTROL_HZ * (links - memory["link_position"])
+        acceleration = CONTROL_HZ * (velocity - memory["link_velocity"])
         return {
             "frame": memory["frame"] + 1,
             "lost_frame": memory["lost_frame"] + newly_lost * (memory["frame"] + 1),
-            "link_velocity": CONTROL_HZ * (links - memory["link_position"]),
+            "link_velocity": velocity,
+            "link_acceleration": acceleration,
+            "link_jerk": CONTROL_HZ * state.norm(acceleration - memory["link_acceleration"]).mean(axis=1),
             "link_position": links,
             "link_error": error,
             "rising": np.where(upright & toppled, _STEADY_STEPS, rising),
@@ -179,6 +187,7 @@ class Track(Task):
             "com_velocity": _closeness(state.com_velocity - CONTROL_HZ * (now["com"] - then["com"]), 0.2),
             "grip": _closeness(velocity[:, FEET, :2] * (state.touching[:, FEET, None] > 1), 0.15),
             "smoothness": _closeness(target_change, 0.2),
+            "softness": 1 / (1 + memory["link_jerk"] / _USUAL_JERK),
         }
 
     def goal_reached(self, state: State) -> Array:

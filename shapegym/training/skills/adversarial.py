@@ -78,7 +78,7 @@ class AdversarialLearner(nn.Module):
         style, skill = self.adversary.rewards(motion, latent)
         reward = ((style + skill) / 2).view_as(explored.reward) * (1 - explored.failed)
         gradient = PolicyGradient(explored._replace(reward=reward), explorer.log_probability, self._value, _GAMMA)
-        student.remember(followed)
+        student.remember(followed.observation[:-1])
         # The actor waits until the critic and the adversary have something to say.
         self.optimizer.param_groups[0]["lr"] = float(self.rate) * (progress > 0.1)
         for rows in gradient.minibatches():

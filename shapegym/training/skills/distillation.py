@@ -1,5 +1,7 @@
 """The embedding learns to imitate the tracker."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -8,9 +10,8 @@ from shapegym.body.anatomy import SATURATION
 from shapegym.policies.skills import HOLD
 from shapegym.training.networks import block_slices
 from shapegym.training.skills.embedding import Embedding
-from shapegym.training.skills.layouts import tracker_layout
+from shapegym.training.skills.layouts import teacher_layout
 from shapegym.training.skills.recipe import SkillRecipe
-from shapegym.training.skills.tracker import Tracker
 from shapegym.training.skills.updates import REFRESH, Rollout, descend
 
 _ROLLOUTS_KEPT = 24
@@ -20,14 +21,15 @@ _MULTIPLIER_KEY = "price"  # in stored weights
 class StudentLearner(nn.Module):
     """DAgger through a variational bottleneck, whose Lagrange multiplier adapts to pass `recipe.nats` a latent."""
 
-    def __init__(self, recipe: SkillRecipe, tracker: Tracker, device: torch.device) -> None:
+    def __init__(self, recipe: SkillRecipe, teach: Callable[[Tensor], Tensor], device: torch.device) -> None:
+        """`teach` gives the tracker's PD targets for its observations."""
         super().__init__()
-        self._recipe, self._teach = recipe, tracker.forward
+        self._recipe, self._teach = recipe, teach
         self.agent = Embedding(recipe)
         self.register_buffer(_MULTIPLIER_KEY, torch.tensor(3e-4))
         self.to(device)
         self.optimizer = Soap(self.agent.parameters(), lr=2e-3, betas=(0.95, 0.99), refresh=REFRESH)
-        self._recent: list[Tensor] = []
+        self._memory, self._rollouts = torch.empty(0), 0
         self._reach = torch.tensor(SATURATION + 0.4, dtype=torch.float32, device=device)
 
     @property
@@ -35,19 +37,22 @@ class StudentLearner(nn.Module):
         return self.get_buffer(_MULTIPLIER_KEY)
 
     @torch.no_grad()
-    def remember(self, rollout: Rollout) -> None:
-        """Label a rollout, and add its skill steps to the memory: (M, HOLD, observation and target)."""
-        observation = rollout.observation[:-1].flatten(0, 1)
-        angles = observation[:, block_slices(tracker_layout())["joint_angles"]]
+    def remember(self, observations: Tensor) -> None:
+        """Label a rollout (steps, N, width). The memory is a ring of (skill steps, HOLD, observation and target)."""
+        observation = observations.flatten(0, 1)
+        angles = observation[:, block_slices(teacher_layout(self._recipe.method))["joint_angles"]]
         target = self._teach(observation).clamp(angles - self._reach, angles + self._reach)
-        labelled = torch.cat([observation, target], dim=1).unflatten(0, (-1, HOLD, rollout.reward.shape[1]))
-        self._recent = [*self._recent, labelled.transpose(1, 2).flatten(0, 1)][-_ROLLOUTS_KEPT:]
-        self._memory = torch.cat(self._recent)
+        labelled = torch.cat([observation, target], dim=1).unflatten(0, (-1, HOLD, observations.shape[1]))
+        labelled = labelled.transpose(1, 2).flatten(0, 1)
+        if not self._rollouts:
+            self._memory = labelled.new_empty(_ROLLOUTS_KEPT, *labelled.shape)
+        self._memory[self._rollouts % _ROLLOUTS_KEPT] = labelled
+        self._rollouts += 1
 
     def loss(self) -> Tensor:
         """On a minibatch of the memory."""
-        agent, memory = self.agent, self._memory
-        size = max(1, len(self._recent[-1]) * 4 // self._recipe.student_steps)
+        agent, memory = self.agent, self._memory[: self._rollouts].flatten(0, 1)
+        size = max(1, self._memory.shape[1] * 4 // self._recipe.student_steps)
         batch = memory[torch.randint(len(memory), (size,), device=memory.device)]
         mean, log_deviation = agent.encoder.posterior(agent.for_encoder(batch[:, 0]))
         latent = mean + log_deviation.exp() * torch.randn_like(mean)
@@ -65,13 +70,17 @@ class StudentLearner(nn.Module):
         return {"miss": miss, "nats": nats, "multiplier": float(self.multiplier)}
 
     def update(self, rollout: Rollout, progress: float) -> dict[str, float]:
+        return self.learn(rollout.observation[:-1], progress)
+
+    def learn(self, observations: Tensor, progress: float) -> dict[str, float]:
+        """From a rollout's observations (steps, N, width), whose skill steps all begin together."""
         agent = self.agent
-        self.remember(rollout)
+        self.remember(observations)
         if agent.encoder.normalizer.count == 0 or progress < 0.1:
-            seen = rollout.observation[::4].flatten(0, 1)
+            seen = observations[::4].flatten(0, 1)
             agent.encoder.normalizer.update(agent.for_encoder(seen))
             agent.decoder.standardize_by(agent.for_decoder(seen))
         self.optimizer.param_groups[0]["lr"] = 2e-3 * min(1.0, 1.6 * (1.02 - progress))
         for _ in range(self._recipe.student_steps):
-            descend(self.optimizer, self.loss())
+            descend(self.optimizer, self.loss(), mixed=self._recipe.method == "general")
         return self.adapt_multiplier()

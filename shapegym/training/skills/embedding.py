@@ -9,8 +9,18 @@ from shapegym.training import mirror
 from shapegym.training.networks import Normalizer, block_slices, perceptron
 from shapegym.training.skills.layouts import MIRRORS, RADIANS_AN_OUTPUT, Pick, decoder_layout, encoder_layout
 from shapegym.training.skills.recipe import SkillRecipe
+from shapegym.training.symmetric import EvenOdd, SymmetricPerceptron
 
 LATENT_DEVIATIONS = 3.0  # a latent of 1, as users give it, is this many deviations of the prior
+
+
+def _network(
+    recipe: SkillRecipe, inputs: mirror.Mirror, hidden: tuple[int, ...], output: mirror.Mirror, gain: float
+) -> nn.Module:
+    if recipe.method == "general":
+        parts = EvenOdd(inputs)
+        return nn.Sequential(parts, SymmetricPerceptron(parts.widths, hidden, output, gain))
+    return perceptron(len(inputs.order), hidden, len(output.order), mirrors=(inputs, output), gain=gain)
 
 
 class Correction(nn.Module):
@@ -30,13 +40,13 @@ class LatentNetwork(nn.Module):
 
     def __init__(self, recipe: SkillRecipe, hidden: tuple[int, ...], output: mirror.Mirror, gain: float) -> None:
         super().__init__()
-        self.layout, self.on_sphere = decoder_layout(recipe.method), recipe.method != "universal"
+        self.layout, self.on_sphere = decoder_layout(recipe.method), recipe.on_sphere
         sensed = decoder_layout("baseline") if self.on_sphere else self.layout
         self._width = sum(sensed.values())
         observed = mirror.of_layout(sensed, MIRRORS)
         self.normalizer = Normalizer(self._width, observed)
         inputs = mirror.joined([observed, mirror.swapped_halves(recipe.latent_size)])
-        self.network = perceptron(len(inputs.order), hidden, len(output.order), mirrors=(inputs, output), gain=gain)
+        self.network = _network(recipe, inputs, hidden, output, gain)
         self.frozen, self.correction = recipe.method == "shape-aware", None
         if self.frozen:
             self.requires_grad_(False)
@@ -86,9 +96,7 @@ class Encoder(nn.Module):
         inputs = mirror.of_layout(self.layout, MIRRORS)
         self.normalizer = Normalizer(len(inputs.order), inputs)
         outputs = mirror.joined([mirror.swapped_halves(size)] * 2)  # the mean, then the spread
-        self.network = perceptron(
-            len(inputs.order), recipe.student_hidden, 2 * size, mirrors=(inputs, outputs), gain=0.5
-        )
+        self.network = _network(recipe, inputs, recipe.student_hidden, outputs, 0.5)
 
     def posterior(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         """The latent's mean and log deviation, in deviations of the prior."""
@@ -105,7 +113,7 @@ class Embedding(nn.Module):
     def __init__(self, recipe: SkillRecipe) -> None:
         super().__init__()
         self.encoder, self.decoder = Encoder(recipe), Decoder(recipe)
-        self.for_encoder, self.for_decoder = Pick(self.encoder.layout), Pick(self.decoder.layout)
+        self.for_encoder, self.for_decoder = (Pick(each.layout, recipe.method) for each in (self.encoder, self.decoder))
 
     def act(self, observation: Tensor, step: int) -> tuple[Tensor, Tensor]:
         if step % HOLD == 0:

@@ -20,7 +20,7 @@ def export_embedding(embedding: Embedding, folder: Path, record: Mapping[str, An
         "control_hz": CONTROL_HZ,
         "hold_steps": HOLD,
         "on_sphere": decoder.on_sphere,
-        "trained_shapes": record["trained_shapes"],
+        **{key: record[key] for key in ("trained_shapes", "trained_clips") if key in record},
         "training": {key: record[key] for key in ("recipe", "samples", "seconds")},
     }
     inputs = {"observation": sum(decoder.layout.values()), "latent": record["recipe"]["latent_size"]}

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from shapegym.body.mirror import SCALAR
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
+from shapegym.envs.episodes import Episodes
 from shapegym.policies.skills import decoder_blocks, follower_blocks
 from shapegym.sim.cpu import Simulations
 from shapegym.tasks.observation import BODY_MIRRORS
 from shapegym.tasks.reference import REFERENCE_MIRRORS, Reference
+from shapegym.tasks.track import Track
 from shapegym.training.networks import block_slices
 from shapegym.training.skills.recipe import Method
 
@@ -21,7 +23,7 @@ RADIANS_AN_OUTPUT = 0.5
 # On one body the hinges determine these. A decoder that leaned on them would be lost on every other body.
 _LENGTHS = ("pelvis_height", "com_position", "extremity_positions", "extremity_heights")
 #: How every block of these layouts mirrors.
-MIRRORS = BODY_MIRRORS | REFERENCE_MIRRORS | {"lift": SCALAR}
+MIRRORS = BODY_MIRRORS | REFERENCE_MIRRORS | dict(Track.mirrors) | {"lift": SCALAR}
 
 
 @cache
@@ -39,23 +41,31 @@ def tracker_layout() -> dict[str, int]:
     return _layouts()[1] | {"lift": 1}
 
 
+@cache
+def teacher_layout(method: Method) -> dict[str, int]:
+    """What the tracker that the embedding imitates observes."""
+    return Episodes(Track, 1, conditioning=True).observation_layout if method == "general" else tracker_layout()
+
+
 def decoder_layout(method: Method) -> dict[str, int]:
-    hidden = {"universal": (), "shape-aware": _LENGTHS}.get(method, (*_LENGTHS, "shape"))
+    hidden = {"universal": (), "general": (), "shape-aware": _LENGTHS}.get(method, (*_LENGTHS, "shape"))
     return {name: width for name, width in _layouts()[0].items() if name not in hidden}
 
 
 def encoder_layout(method: Method) -> dict[str, int]:
+    if method == "general":
+        return teacher_layout(method)
     return {name: width for name, width in _layouts()[1].items() if name != "shape" or method == "universal"}
 
 
 class Pick(nn.Module):
-    """Takes the blocks of `layout` out of the last axis of the tracker's observation."""
+    """Takes the blocks of `layout` out of the last axis of the observation of `method`'s tracker."""
 
     columns: Tensor
 
-    def __init__(self, layout: Mapping[str, int]) -> None:
+    def __init__(self, layout: Mapping[str, int], method: Method = "universal") -> None:
         super().__init__()
-        places = block_slices(tracker_layout())
+        places = block_slices(teacher_layout(method))
         self.register_buffer("columns", torch.tensor(np.r_[*(places[name] for name in layout)]), persistent=False)
 
     def forward(self, observation: Tensor) -> Tensor:

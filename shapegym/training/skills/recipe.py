@@ -10,13 +10,14 @@ from shapegym.body.selection import parse_shapes
 from shapegym.body.shape import BodyShape
 from shapegym.envs.shapes import Continuous
 
-Method = Literal["universal", "baseline", "randomized", "shape-aware"]
+Method = Literal["universal", "general", "baseline", "randomized", "shape-aware"]
 
 
 @dataclass(frozen=True)
 class SkillRecipe:
     method: Method = "universal"
-    """universal sees the body's shape. baseline is ASE on the base body, which the other two fine-tune."""
+    """universal sees the body's shape. So does general, which imitates a tracker of `shapegym tracker`. baseline is
+    ASE on the base body, which the other two fine-tune."""
     clips: str | None = None
     """A folder of motion files. By default, those of `avatar motions download`."""
     shapes: tuple[str, ...] = ("all", "corners")
@@ -28,11 +29,12 @@ class SkillRecipe:
     failures_of: tuple[str, ...] = ()
     """Task policies. Each body gets samples in proportion to how often they fail on it."""
     teacher: str | None = None
-    """Take the tracker from this embedding (universal, or a run's folder) instead of training one."""
+    """Take the tracker from this embedding (universal, or a run's folder) instead of training one. For general, it is
+    track, or the folder of a tracker."""
     tracker_samples: int = 150_000_000
     student_samples: int = 15_000_000
     adversarial_samples: int = 0
-    """Samples of training with ASE's objective, after distilling. Not for universal."""
+    """Samples of training with ASE's objective, after distilling. Not for universal or general."""
     seed: int = 0
     envs: int = 3000
     tracker_hidden: tuple[int, ...] = (640, 384, 256)
@@ -59,12 +61,19 @@ class SkillRecipe:
                 raise ValueError(f"{name} cannot be {getattr(self, name)}")
         if any(width % 2 for width in (*self.tracker_hidden, *self.student_hidden, self.latent_size)):
             raise ValueError("Layer widths and latent_size must be even: half of each mirrors the other half")
-        if self.method == "universal" and self.adversarial_samples:
+        if self.method == "general" and (not self.teacher or self.failures_of):
+            raise ValueError("general needs a --teacher, and takes no --failures-of")
+        if not self.on_sphere and self.adversarial_samples:
             raise ValueError("ASE's objective needs latents on a sphere: give --method baseline")
         if self.teacher and self.tracker_samples:
             raise ValueError("A teacher's tracker is not trained further: give --tracker-samples 0, or --teacher None")
         for name in ("shapes", "failures_of", "tracker_hidden", "student_hidden"):  # lists, when read back from JSON
             object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @property
+    def on_sphere(self) -> bool:
+        """Whether only a latent's direction counts, as in ASE."""
+        return self.method not in ("universal", "general")
 
     def bodies(self, random: np.random.Generator) -> list[BodyShape]:
         listed = [shape for word in self.shapes for shape in parse_shapes([word])]
@@ -93,6 +102,20 @@ _FINE_TUNING = replace(
 )
 RECIPES = {
     "universal": SkillRecipe(),
+    "general": SkillRecipe(
+        method="general",
+        shapes=("all",),
+        between=0,
+        avatars=24,
+        teacher="track",
+        tracker_samples=0,
+        student_samples=8_000_000,
+        envs=1024,
+        student_hidden=(1024, 512, 384),
+        latent_size=32,
+        nats=24.0,
+        student_steps=16,
+    ),
     "baseline": _BASELINE,
     "randomized": replace(_FINE_TUNING, method="randomized", student_samples=8_000_000),
     "shape-aware": replace(_FINE_TUNING, method="shape-aware", student_samples=4_000_000),
@@ -104,7 +127,7 @@ def recipe_from(start: SkillRecipe, method: Method | None) -> SkillRecipe:
     if method in (None, start.method):
         tracker_samples = 0 if start.teacher else 10_000_000
         return replace(start, tracker_samples=tracker_samples, student_samples=4_000_000, noise=0.08, lift=0.0, kl=0.02)
-    if start.method != "baseline" or method == "universal":
+    if start.method != "baseline" or method in ("universal", "general"):
         raise ValueError(f"{method} cannot start from {start.method}: only randomized and shape-aware from baseline")
     kept = ("clips", "teacher", "tracker_hidden", "student_hidden", "latent_size", "nats")
     return replace(RECIPES[str(method)], **{name: getattr(start, name) for name in kept})

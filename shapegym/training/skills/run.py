@@ -58,7 +58,7 @@ def train_skills(
     # A teacher's tracker is not stored again.
     learners: dict[str, Any] = {"student": student} if recipe.teacher else {"tracker": tracker, "student": student}
     actors: dict[str, list[nn.Module]] = {"tracker": [tracker.agent], "student": [student.agent]}
-    if recipe.method != "universal":
+    if recipe.on_sphere:
         learners["adversarial"] = AdversarialLearner(recipe, student, where)
         actors["adversarial"] = [student.agent, learners["adversarial"].agent]
     parts = learners | {f"{name}_optimizer": learner.optimizer for name, learner in learners.items()}

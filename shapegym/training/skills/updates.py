@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from avatar.support import distributed
 from shapegym.policies.skills import HOLD
+from shapegym.training.precision import mixed_precision
 
 HORIZON = 4 * HOLD
 REFRESH = 60  # steps between SOAP's changes of basis
@@ -31,13 +32,15 @@ def log_density(noise: Tensor, log_deviation: Tensor) -> Tensor:
     return -((noise / log_deviation.exp()).square() / 2 + log_deviation).sum(dim=1)
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, mixed: bool = False) -> None:
+    """`mixed` lets the optimiser use mixed precision."""
     optimizer.zero_grad()
     loss.backward()
     distributed.average(parameter.grad for group in optimizer.param_groups for parameter in group["params"])
     for group in optimizer.param_groups:
         nn.utils.clip_grad_norm_(group["params"], 2.0)
-    optimizer.step()
+    with mixed_precision(mixed):
+        optimizer.step()
 
 
 class PolicyGradient:

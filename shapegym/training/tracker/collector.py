@@ -8,8 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from shapegym.body.anatomy import ACTION_SCALE, CONTROL_HZ, STANDING_POSE
 from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
+from shapegym.envs.transition import Transition
+from shapegym.policies.skills import HOLD
 from shapegym.training.tracker.networks import Actor
 from shapegym.training.tracker.practice import Practice
 from shapegym.training.tracker.syllabus import Syllabus
@@ -35,9 +38,16 @@ class Rollout(NamedTuple):
 class Collector:
     """`count` simulations on a few of `shapes` at a time, so that only their references are in memory."""
 
-    def __init__(self, syllabus: Syllabus, shapes: Sequence[BodyShape], count: int, seed: Sequence[int]) -> None:
+    def __init__(
+        self,
+        syllabus: Syllabus,
+        shapes: Sequence[BodyShape],
+        count: int,
+        seed: Sequence[int],
+        task: type[Practice] = Practice,
+    ) -> None:
         self.random = random = np.random.default_rng(seed)
-        self.task = Practice(syllabus, random)
+        self.task = task(syllabus, random)
         self._base = [shape for shape in shapes if shape == BodyShape()]
         self._others = [shapes[index] for index in random.permutation(len(shapes)) if shapes[index] not in self._base]
         self.episodes = Episodes(self.task, count, shapes=shapes[:1], conditioning=True, threads=1)
@@ -74,14 +84,46 @@ class Collector:
                 (features, mean, noise, *map(torch.from_numpy, (step.reward.astype("f4"), ended, step.terminated)))
             )
             finals.append(torch.from_numpy(observation[step.truncated]))
-            self.tally.update(steps=len(ended), reward=step.reward.sum(), failed=int(step.terminated.sum()))
-            if len(rows := np.flatnonzero(ended)):
-                shapes = [episodes.shape(row) for row in rows.tolist()]
-                self.outcomes += self.task.outcomes(episodes.sim.memory, rows, shapes, step.terminated[rows])
-                observation[rows] = episodes.reset(rows)
-            self.observation = torch.from_numpy(observation)
-        self._steps += horizon
-        if self._steps % _STEPS_A_TURN < horizon:
-            self._rotate()
+            self._carry_on(step, 1)
         final = actor.features(torch.cat([*finals, self.observation]))
         return Rollout._make([*map(torch.stack, zip(*steps, strict=True)), final])
+
+    @torch.no_grad()
+    def collect_held(self, act: Callable[[Tensor, int], Tensor], horizon: int) -> Tensor:
+        """The observations (horizon, N, width) under the PD targets that `act` gives for them and the step's number.
+
+        An episode that ends runs on to the end of its skill step, so that all skill steps begin together.
+        """
+        episodes, observations = self.episodes, []
+        for number in range(horizon):
+            observations.append(self.observation)
+            step = episodes.step((act(self.observation, number).numpy() - STANDING_POSE) / ACTION_SCALE)
+            if (number + 1) % HOLD:
+                episodes.resume()
+                self.observation = torch.from_numpy(step.observation)
+            else:
+                self._carry_on(step, HOLD)
+        return torch.stack(observations)
+
+    def _carry_on(self, step: Transition, steps: int) -> None:
+        """Restart the episodes that have ended with `step`, the last of `steps` since this was called."""
+        episodes, observation = self.episodes, step.observation
+        self.tally.update(steps=steps * episodes.count, reward=steps * step.reward.sum())
+        self.tally.update(failed=int(step.terminated.sum()))
+        if len(rows := np.flatnonzero(step.terminated | step.truncated)):
+            shapes = [episodes.shape(row) for row in rows.tolist()]
+            self.outcomes += self.task.outcomes(episodes.sim.memory, rows, shapes, step.terminated[rows])
+            observation[rows] = episodes.reset(rows)
+        self.observation = torch.from_numpy(observation)
+        self._steps += steps
+        if self._steps % _STEPS_A_TURN < steps:
+            self._rotate()
+
+
+def tallied(collectors: Sequence[Collector]) -> dict[str, float]:
+    """Means over their steps since this was last asked."""
+    total = sum((each.tally for each in collectors), Counter[str]())
+    for collector in collectors:
+        collector.tally.clear()
+    steps = max(total["steps"], 1)
+    return {"reward": total["reward"] / steps, "losses_a_minute": 60 * CONTROL_HZ * total["failed"] / steps}

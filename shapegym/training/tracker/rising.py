@@ -23,7 +23,7 @@ _ROUNDS_KEPT = 150
 _SETTLED_STEPS = 15
 
 
-class _Falling(GetUp):
+class Falling(GetUp):
     """GetUp from the middle of a fall, which is where the tracker hands over."""
 
     episode_seconds = 6.0
@@ -39,7 +39,7 @@ class _Falling(GetUp):
 def teach_rising(riser: Riser, shapes: Sequence[BodyShape], samples: int, seed: int) -> None:
     teacher, random = Policy(SHIPPED / "getup" / "universal.onnx"), np.random.default_rng(seed)
     assert teacher.skills is not None
-    episodes = Episodes(_Falling, _ENVS, shapes=shapes, conditioning=True)
+    episodes = Episodes(Falling, _ENVS, shapes=shapes, conditioning=True)
     episodes.generators = random.spawn(_ENVS)
     observation, standing = episodes.reset(), np.zeros(_ENVS, dtype=int)
     optimizer, rounds = (

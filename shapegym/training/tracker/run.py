@@ -1,6 +1,5 @@
 """A tracker's run in a folder."""
 
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -12,20 +11,18 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from avatar.motion import library
 from avatar.support.checkpoints import load_checkpoint, save_checkpoint
 from avatar.support.cores import usable_cores
-from shapegym.body.anatomy import CONTROL_HZ
 from shapegym.envs.contract import policy_contract, shapes_of_stages
 from shapegym.envs.policy import POLICY_FILE
 from shapegym.envs.registry import id_of
-from shapegym.motions.clips import Clip, resolve_clips
 from shapegym.policies.skills import UNIVERSAL, Skills
 from shapegym.tasks.track import Track
 from shapegym.training.export import write_network
 from shapegym.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE
 from shapegym.training.loop import RunLoop
-from shapegym.training.tracker.collector import Collector
+from shapegym.training.tracker.clips import training_clips
+from shapegym.training.tracker.collector import Collector, tallied
 from shapegym.training.tracker.learner import Batch, Learner
 from shapegym.training.tracker.networks import Riser, Tracker
 from shapegym.training.tracker.recipe import TrackerRecipe
@@ -34,11 +31,6 @@ from shapegym.training.tracker.syllabus import Syllabus
 from shapegym.training.tracker.teacher import Teacher
 
 _FEWEST_ENVS_A_THREAD = 128
-
-
-def _training_clips(motions: tuple[str, ...]) -> list[Clip]:
-    aside = {clip.name for clip in library.FILES if clip.split == "validation"}
-    return [clip for word in motions for clip in resolve_clips(word) if word != "train" or clip.name not in aside]
 
 
 class TrackerRun:
@@ -51,7 +43,7 @@ class TrackerRun:
         torch.set_num_threads(1)
         self.recipe, self.shapes = recipe, recipe.bodies()
         self.threads = max(1, min(threads or usable_cores(), recipe.envs // _FEWEST_ENVS_A_THREAD))
-        self.syllabus = Syllabus(_training_clips(recipe.motions))
+        self.syllabus = Syllabus(training_clips(recipe.motions))
         self.learner, self.riser, self._teacher = Learner(recipe), Riser(), Teacher()
         self.rehearsal: Batch | None = None  # states on which the actor is held to its labels
         inherited = Skills(UNIVERSAL).contract["trained_shapes"]
@@ -127,12 +119,7 @@ class TrackerRun:
         return batch._replace(label=torch.cat(labels), imitation=torch.ones_like(batch.value))
 
     def tally(self) -> dict[str, float]:
-        """Means over the steps since this was last asked."""
-        total = sum((each.tally for each in self.collectors), Counter[str]())
-        for collector in self.collectors:
-            collector.tally.clear()
-        steps = total["steps"]
-        return {"reward": total["reward"] / steps, "losses_a_minute": 60 * CONTROL_HZ * total["failed"] / steps}
+        return tallied(self.collectors)
 
     def save(self, folder: Path) -> None:
         record = self.record
