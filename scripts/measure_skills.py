@@ -10,6 +10,8 @@ from shapegym.body.selection import parse_shapes
 from shapegym.envs.episodes import Episodes
 from shapegym.playback.show import Framing, save
 from shapegym.playback.take import Take
+from shapegym.policies.network import Network
+from shapegym.policies.skills import ENCODER_FILE, Skills
 from shapegym.tasks.location import Location
 from shapegym.training.skills.repertoire import HELD_OUT
 
@@ -33,6 +35,17 @@ def roam(
     return float(episodes.clock.mean() / episodes.length), np.stack(poses, axis=1)
 
 
+def tracking(skills: Skills, shapes: str) -> str:
+    """Success on the test split, for an embedding whose encoder takes Track's observation."""
+    encoder = Network(skills.folder / ENCODER_FILE, "skill encoder")
+    report = shapegym.evaluate(
+        lambda seen: encoder.run(observation=seen), "ShapeTrack-v0", skills=skills, motions="test", shapes=shapes
+    )
+    errors = " | ".join(f"{1000 * report.mean(name):.0f}" for name in ("world_error", "pelvis_error"))
+    jerk = report.mean("jerk_over_reference")
+    return f"| {shapes} | {report.success:.3f} | {report.worst()[1]:.2f} | {errors} | {jerk:.2f} |"
+
+
 def main(skills: str = "universal", shapes: tuple[str, ...] = ("base",), picture: str | None = None) -> None:
     """`picture` is a film strip to write, in which each row holds one random latent of twice the usual size."""
     clips = [avatar.read_motion(path) for path in clip_paths("skills").values() if path.name in HELD_OUT]
@@ -42,6 +55,9 @@ def main(skills: str = "universal", shapes: tuple[str, ...] = ("base",), picture
         upright = (f"{roam(skills, shape, hold)[0]:.0%}" for hold in (1, 12))
         errors = (f"{100 * shapegym.imitate(clip, shape, skills).link_error.mean():.1f}" for clip in clips)
         print(f"| {shape} | {' | '.join(upright)} | {', '.join(errors)} |")
+    if Skills(skills).method == "general":
+        print("\n| bodies | success | worst body | world error, mm | pelvis error, mm | jerk over the reference's |")
+        print("|---" * 6 + "|", *(tracking(Skills(skills), each) for each in ("base", "all", "avatars")), sep="\n")
     if picture:
         base = shapegym.BodyShape()
         takes = [Take(base, poses.repeat(5, axis=0)) for poses in roam(skills, base, 60, ROWS, 2 / 3)[1]]
