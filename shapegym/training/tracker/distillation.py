@@ -32,6 +32,7 @@ from shapegym.training.tracker.recovering import Recovering
 from shapegym.training.tracker.syllabus import Syllabus
 
 _TAUGHT_ROLLOUTS = 6  # in which the teacher acts for a new student
+_CHUNK = 512  # rows whose activations stay in the cache
 
 
 def distil(
@@ -86,7 +87,8 @@ class _Distillation:
         return self.record["samples"]["student"]
 
     def _teach(self, observation: Tensor) -> Tensor:
-        return torch.from_numpy(STANDING_POSE + ACTION_SCALE * self.teacher(observation.numpy())).float()
+        actions = np.concatenate([self.teacher(rows.numpy()) for rows in observation.split(_CHUNK)])
+        return torch.from_numpy(STANDING_POSE + ACTION_SCALE * actions).float()
 
     def begin(self, pool: ThreadPoolExecutor, workers: int) -> None:
         recipe, record, seed = self.recipe, self.record, (self.recipe.seed, self.samples)
