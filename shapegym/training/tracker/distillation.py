@@ -19,6 +19,7 @@ from shapegym.envs.contract import shapes_of_stages
 from shapegym.envs.policy import load_policy
 from shapegym.envs.registry import id_of
 from shapegym.motions.clips import resolve_clips
+from shapegym.policies.skills import HOLD
 from shapegym.tasks.track import Track
 from shapegym.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE, latest_state
 from shapegym.training.loop import RunLoop
@@ -101,17 +102,27 @@ class _Distillation:
         self._taught = 0 if self.student.agent.encoder.normalizer.count else _TAUGHT_ROLLOUTS
         make = partial(Collector, self.syllabus, shapes, recipe.envs // workers, task=Recovering)
         self._pool, self._collectors = pool, list(pool.map(make, [(*seed, index) for index in range(workers)]))
+        self._random_latents = torch.randn(workers, recipe.envs // workers, recipe.latent_size)
         self._rollouts, self._tally = self._gather(), tallied(self._collectors)
 
     def _gather(self) -> list[Future[Tensor]]:
         taught, self._taught = self._taught > 0, self._taught - 1
 
-        def start(collector: Collector) -> Future[Tensor]:
-            agent = copy.deepcopy(self.student.agent)
-            act = (lambda seen, _: self._teach(seen)) if taught else (lambda seen, step: agent.act(seen, step)[0])
+        def start(collector: Collector, random: Tensor) -> Future[Tensor]:
+            agent, latent = copy.deepcopy(self.student.agent), torch.empty_like(random)
+
+            def act(observation: Tensor, step: int) -> Tensor:
+                if taught:
+                    return self._teach(observation)
+                if step % HOLD == 0:
+                    strays = torch.from_numpy(collector.episodes.sim.memory["random_steps"] > 0)[:, None]
+                    random[:] = torch.where(strays, random, torch.randn_like(random))
+                    latent[:] = torch.where(strays, random, agent.sample(observation))
+                return agent.decoder.target(agent.for_decoder(observation), latent)
+
             return self._pool.submit(collector.collect_held, act, HORIZON)
 
-        return list(map(start, self._collectors))
+        return list(map(start, self._collectors, self._random_latents))
 
     def iterate(self) -> dict[str, float]:
         observations = torch.cat([rollout.result() for rollout in self._rollouts], dim=1)
