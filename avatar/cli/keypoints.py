@@ -81,7 +81,7 @@ def main(args: Sequence[str], prog: str) -> None:
             if output.suffix.lower() == ".json":
                 fit.save(output)
             elif output.suffix.lower() == ".glb":
-                write_animation(skin := model.skin(fit.shape), skin.retarget(motion), output)
+                write_animation(skin := model.template(fit.shape), skin.retarget(motion), output)
             else:
                 write_motion(motion, output)
             print(f"wrote {output}")

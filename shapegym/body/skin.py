@@ -21,7 +21,7 @@ from shapegym.body.shape import BodyShape, shipped_avatar
 from shapegym.body.solids import LEG_HEIGHT
 
 #: Metres between a skin's vertices. Up to this, a skin is the whole template; above, it is thinned out for a crowd.
-DRAWN = FINE = 0.01
+DRAWN = 0.01
 _LEAN_TRUNK, _LEAN_LIMBS = 0.93, 0.86  # the base body's girths over the average avatar's
 _SLOPE = 0.3  # of the line from the neck to a shoulder that has moved outwards
 _MOST_SHIFT = (0.012, 0.06)  # metres that a shoulder's flesh lies inside and below its joint

@@ -64,9 +64,9 @@ class Take:
         elif self.character is not None:
             avatar.write_animation(self.character, self.character.retarget(self.motion()), path)
         else:
-            from shapegym.body.skin import FINE, body_skin
+            from shapegym.body.skin import body_skin
 
-            avatar.write_animation(body_skin(self.shape, FINE), self.motion(), path)
+            avatar.write_animation(body_skin(self.shape), self.motion(), path)
 
     def figure(self, frame: int, colour: int = 0) -> Figure:
         """The body at `frame`, or as it ended."""
