@@ -97,7 +97,7 @@ _PAPERS_METHODS = ("baseline", "randomized", "shape-aware")
 _OVER_THE_PAPERS = replace(_NEUTRAL, samples=1_200_000, weaning=(0.15, 0.5), latent_limit=0.35)
 _NATURAL = replace(_OVER_THE_PAPERS, samples=4_000_000, avatars=12, latent_limit=0.2, smoothness=0.6, calm=3.0)
 _OVER_SKILLS = {
-    "ShapeLocation-v0": replace(_NATURAL, weaning=(0.05, 0.3), smoothness=1.6, grip=1.3, calm=4.0, top_speed=1.03),
+    "ShapeLocation-v0": replace(_NATURAL, samples=2_000_000, weaning=(0.1, 0.4), smoothness=1.0, grip=0.6),
     "ShapeReach-v0": replace(
         _NATURAL,
         samples=5_000_000,
