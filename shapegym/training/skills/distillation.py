@@ -72,8 +72,10 @@ class StudentLearner(nn.Module):
     def update(self, rollout: Rollout, progress: float) -> dict[str, float]:
         return self.learn(rollout.observation[:-1], progress)
 
-    def learn(self, observations: Tensor, progress: float) -> dict[str, float]:
-        """From a rollout's observations (steps, N, width), whose skill steps all begin together."""
+    def learn(
+        self, observations: Tensor, progress: float, more: Callable[[], Tensor | float] = lambda: 0.0
+    ) -> dict[str, float]:
+        """From observations (steps, N, width) whose skill steps all begin together. `more` adds to each loss."""
         agent = self.agent
         self.remember(observations)
         if agent.encoder.normalizer.count == 0 or progress < 0.1:
@@ -82,5 +84,5 @@ class StudentLearner(nn.Module):
             agent.decoder.standardize_by(agent.for_decoder(seen))
         self.optimizer.param_groups[0]["lr"] = 2e-3 * min(1.0, 1.6 * (1.02 - progress))
         for _ in range(self._recipe.student_steps):
-            descend(self.optimizer, self.loss(), mixed=self._recipe.method == "general")
+            descend(self.optimizer, self.loss() + more(), mixed=self._recipe.method == "general")
         return self.adapt_multiplier()

@@ -115,12 +115,8 @@ class Embedding(nn.Module):
         self.encoder, self.decoder = Encoder(recipe), Decoder(recipe)
         self.for_encoder, self.for_decoder = (Pick(each.layout, recipe.method) for each in (self.encoder, self.decoder))
 
-    def sample(self, observation: Tensor) -> Tensor:
-        """A latent from the encoder's posterior, in deviations of the prior."""
-        mean, log_deviation = self.encoder.posterior(self.for_encoder(observation))
-        return mean + log_deviation.exp() * torch.randn_like(mean)
-
     def act(self, observation: Tensor, step: int) -> tuple[Tensor, Tensor]:
         if step % HOLD == 0:
-            self._latent = self.sample(observation)
+            mean, log_deviation = self.encoder.posterior(self.for_encoder(observation))
+            self._latent = mean + log_deviation.exp() * torch.randn_like(mean)
         return self.decoder.target(self.for_decoder(observation), self._latent), torch.zeros(len(observation))

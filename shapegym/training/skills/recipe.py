@@ -42,6 +42,8 @@ class SkillRecipe:
     latent_size: int = 24
     nats: float = 14.0
     """The information a latent carries. More follows a clip more closely; less makes random latents tamer."""
+    steadying: float = 0.0
+    """For general, the weight of a loss that weakens random latents where they have led to falls."""
     student_steps: int = 24
     """Gradient steps on each rollout."""
     imitation: float = 2.0
@@ -56,7 +58,7 @@ class SkillRecipe:
         for name in ("student_samples", "envs", "latent_size", "nats", "student_steps", "noise", "kl"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be positive, not {getattr(self, name)}")
-        for name in ("between", "avatars", "tracker_samples", "adversarial_samples", "imitation", "seed"):
+        for name in ("between", "avatars", "tracker_samples", "adversarial_samples", "imitation", "steadying", "seed"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} cannot be {getattr(self, name)}")
         if any(width % 2 for width in (*self.tracker_hidden, *self.student_hidden, self.latent_size)):
@@ -113,7 +115,8 @@ RECIPES = {
         envs=1024,
         student_hidden=(1024, 512, 384),
         latent_size=32,
-        nats=24.0,
+        nats=22.0,
+        steadying=5.0,
         student_steps=16,
     ),
     "baseline": _BASELINE,

@@ -19,7 +19,6 @@ from shapegym.envs.contract import shapes_of_stages
 from shapegym.envs.policy import load_policy
 from shapegym.envs.registry import id_of
 from shapegym.motions.clips import resolve_clips
-from shapegym.policies.skills import HOLD
 from shapegym.tasks.track import Track
 from shapegym.training.folder import CHECKPOINT_FILE, WEIGHTS_FILE, latest_state
 from shapegym.training.loop import RunLoop
@@ -30,6 +29,7 @@ from shapegym.training.skills.updates import HORIZON
 from shapegym.training.tracker.clips import generated_reaches, training_clips
 from shapegym.training.tracker.collector import Collector, tallied
 from shapegym.training.tracker.recovering import Recovering
+from shapegym.training.tracker.steadying import Steadying
 from shapegym.training.tracker.syllabus import Syllabus
 
 _TAUGHT_ROLLOUTS = 6  # in which the teacher acts for a new student
@@ -102,27 +102,21 @@ class _Distillation:
         self._taught = 0 if self.student.agent.encoder.normalizer.count else _TAUGHT_ROLLOUTS
         make = partial(Collector, self.syllabus, shapes, recipe.envs // workers, task=Recovering)
         self._pool, self._collectors = pool, list(pool.map(make, [(*seed, index) for index in range(workers)]))
-        self._random_latents = torch.randn(workers, recipe.envs // workers, recipe.latent_size)
+        count = max(1, recipe.envs // 4)
+        self._steadying = Steadying(shapes, count, recipe.latent_size, (*seed, workers))
         self._rollouts, self._tally = self._gather(), tallied(self._collectors)
 
     def _gather(self) -> list[Future[Tensor]]:
         taught, self._taught = self._taught > 0, self._taught - 1
 
-        def start(collector: Collector, random: Tensor) -> Future[Tensor]:
-            agent, latent = copy.deepcopy(self.student.agent), torch.empty_like(random)
-
-            def act(observation: Tensor, step: int) -> Tensor:
-                if taught:
-                    return self._teach(observation)
-                if step % HOLD == 0:
-                    strays = torch.from_numpy(collector.episodes.sim.memory["random_steps"] > 0)[:, None]
-                    random[:] = torch.where(strays, random, torch.randn_like(random))
-                    latent[:] = torch.where(strays, random, agent.sample(observation))
-                return agent.decoder.target(agent.for_decoder(observation), latent)
-
+        def start(collector: Collector) -> Future[Tensor]:
+            agent = copy.deepcopy(self.student.agent)
+            act = (lambda seen, _: self._teach(seen)) if taught else (lambda seen, step: agent.act(seen, step)[0])
             return self._pool.submit(collector.collect_held, act, HORIZON)
 
-        return list(map(start, self._collectors, self._random_latents))
+        decoder = copy.deepcopy(self.student.agent.decoder)
+        self._falls = self._pool.submit(self._steadying.roam, decoder, 0 if taught else HORIZON)
+        return list(map(start, self._collectors))
 
     def iterate(self) -> dict[str, float]:
         observations = torch.cat([rollout.result() for rollout in self._rollouts], dim=1)
@@ -131,8 +125,11 @@ class _Distillation:
             collector.outcomes.clear()
         progress, self._tally = self.samples / self.recipe.student_samples, tallied(self._collectors)
         self.record["samples"]["student"] += observations.shape[0] * observations.shape[1]
+        self._steadying.remember(falls := self._falls.result())
         self._rollouts = self._gather()
-        return self.student.learn(observations, progress)
+        decoder, weight = self.student.agent.decoder, self.recipe.steadying
+        figures = self.student.learn(observations, progress, lambda: weight * self._steadying.loss(decoder))
+        return figures | {"falls": len(falls)}
 
     def tally(self) -> dict[str, float]:
         """Of the last rollout."""
