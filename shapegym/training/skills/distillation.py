@@ -82,7 +82,10 @@ class StudentLearner(nn.Module):
             seen = observations[::4].flatten(0, 1)
             agent.encoder.normalizer.update(agent.for_encoder(seen))
             agent.decoder.standardize_by(agent.for_decoder(seen))
-        self.optimizer.param_groups[0]["lr"] = 2e-3 * min(1.0, 1.6 * (1.02 - progress))
+        general = self._recipe.method == "general"
+        # Its trained weights do not survive full steps on a memory that is nearly empty.
+        warmth = self._rollouts / _ROLLOUTS_KEPT if general else 1.0
+        self.optimizer.param_groups[0]["lr"] = 2e-3 * min(1.0, warmth, 1.6 * (1.02 - progress))
         for _ in range(self._recipe.student_steps):
-            descend(self.optimizer, self.loss() + more(), mixed=self._recipe.method == "general")
+            descend(self.optimizer, self.loss() + more(), mixed=general)
         return self.adapt_multiplier()

@@ -79,7 +79,7 @@ class _Distillation:
         else:
             self.syllabus = Syllabus([*resolve_clips(Path(recipe.clips)), *resolve_clips(), *generated_reaches()])
         self.student = StudentLearner(recipe, self._teach, torch.device("cpu"))
-        self.parts = {"student": self.student, "student_optimizer": self.student.optimizer}
+        self.parts: dict[str, Any] = {"student": self.student, "student_optimizer": self.student.optimizer}
         self.record: dict[str, Any] = {"samples": {"student": 0}, "seconds": 0.0, "curve": []}
         self.record |= {"trained_shapes": [], "trained_clips": []}
 

@@ -21,7 +21,7 @@ _BLAMED = slice(0, -8)  # of the last `_RECALLED` steps; after those it was too 
 _RECALLED = 40
 _HOLDS = (1, 4, 12, 24)  # decisions
 _DEVIATIONS = (0.9, 1.5)  # of the prior
-_KEPT, _MINIBATCH = 40_000, 384  # steps
+_KEPT, _MINIBATCH = 20_000, 256  # steps
 
 
 class Steadying:
@@ -59,7 +59,7 @@ class Steadying:
                 self._hold[ended] = 0
         return blamed
 
-    def _split(self, rows: Tensor) -> list[Tensor]:
+    def _split(self, rows: Tensor) -> tuple[Tensor, ...]:
         return rows.tensor_split([-self._latent.shape[1]], dim=1)
 
     def remember(self, blamed: Sequence[Tensor]) -> None:
@@ -69,6 +69,6 @@ class Steadying:
         if not len(self._blamed):
             return torch.zeros(())
         observation, latent = self._split(self._blamed[torch.randint(len(self._blamed), (_MINIBATCH,))])
-        with torch.no_grad():
-            steady = decoder.target(observation, torch.zeros_like(latent))
+        # Gradients reach both sides. With one held still, the shared weights carry the two off together.
+        steady = decoder.target(observation, torch.zeros_like(latent))
         return nn.functional.smooth_l1_loss(decoder.target(observation, latent), steady, beta=0.1)
