@@ -29,7 +29,7 @@ class StudentLearner(nn.Module):
         self.register_buffer(_MULTIPLIER_KEY, torch.tensor(3e-4))
         self.to(device)
         self.optimizer = Soap(self.agent.parameters(), lr=2e-3, betas=(0.95, 0.99), refresh=REFRESH)
-        self._memory, self._rollouts = torch.empty(0), 0
+        self._memory, self._rollouts, self._new = torch.empty(0), 0, False
         self._reach = torch.tensor(SATURATION + 0.4, dtype=torch.float32, device=device)
 
     @property
@@ -72,11 +72,10 @@ class StudentLearner(nn.Module):
     def update(self, rollout: Rollout, progress: float) -> dict[str, float]:
         return self.learn(rollout.observation[:-1], progress)
 
-    def learn(
-        self, observations: Tensor, progress: float, more: Callable[[], Tensor | float] = lambda: 0.0
-    ) -> dict[str, float]:
-        """From observations (steps, N, width) whose skill steps all begin together. `more` adds to each loss."""
+    def learn(self, observations: Tensor, progress: float) -> dict[str, float]:
+        """From a rollout's observations (steps, N, width), whose skill steps all begin together."""
         agent = self.agent
+        self._new |= bool(agent.encoder.normalizer.count == 0)
         self.remember(observations)
         if agent.encoder.normalizer.count == 0 or progress < 0.1:
             seen = observations[::4].flatten(0, 1)
@@ -84,8 +83,8 @@ class StudentLearner(nn.Module):
             agent.decoder.standardize_by(agent.for_decoder(seen))
         general = self._recipe.method == "general"
         # Its trained weights do not survive full steps on a memory that is nearly empty.
-        warmth = self._rollouts / _ROLLOUTS_KEPT if general else 1.0
+        warmth = self._rollouts / _ROLLOUTS_KEPT if general and not self._new else 1.0
         self.optimizer.param_groups[0]["lr"] = 2e-3 * min(1.0, warmth, 1.6 * (1.02 - progress))
         for _ in range(self._recipe.student_steps):
-            descend(self.optimizer, self.loss() + more(), mixed=general)
+            descend(self.optimizer, self.loss(), mixed=general)
         return self.adapt_multiplier()

@@ -42,8 +42,6 @@ class SkillRecipe:
     latent_size: int = 24
     nats: float = 14.0
     """The information a latent carries. More follows a clip more closely; less makes random latents tamer."""
-    steadying: float = 0.0
-    """For general, the weight of a loss that weakens random latents where they have led to falls."""
     student_steps: int = 24
     """Gradient steps on each rollout."""
     imitation: float = 2.0
@@ -58,7 +56,7 @@ class SkillRecipe:
         for name in ("student_samples", "envs", "latent_size", "nats", "student_steps", "noise", "kl"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be positive, not {getattr(self, name)}")
-        for name in ("between", "avatars", "tracker_samples", "adversarial_samples", "imitation", "steadying", "seed"):
+        for name in ("between", "avatars", "tracker_samples", "adversarial_samples", "imitation", "seed"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} cannot be {getattr(self, name)}")
         if any(width % 2 for width in (*self.tracker_hidden, *self.student_hidden, self.latent_size)):
@@ -111,12 +109,11 @@ RECIPES = {
         avatars=24,
         teacher="track",
         tracker_samples=0,
-        student_samples=8_000_000,
+        student_samples=4_000_000,
         envs=1024,
         student_hidden=(1024, 512, 384),
         latent_size=32,
-        nats=22.0,
-        steadying=5.0,
+        nats=20.0,
         student_steps=16,
     ),
     "baseline": _BASELINE,

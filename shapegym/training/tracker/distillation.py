@@ -29,7 +29,6 @@ from shapegym.training.skills.updates import HORIZON
 from shapegym.training.tracker.clips import generated_reaches, training_clips
 from shapegym.training.tracker.collector import Collector, tallied
 from shapegym.training.tracker.recovering import Recovering
-from shapegym.training.tracker.steadying import Steadying
 from shapegym.training.tracker.syllabus import Syllabus
 
 _TAUGHT_ROLLOUTS = 6  # in which the teacher acts for a new student
@@ -102,8 +101,6 @@ class _Distillation:
         self._taught = 0 if self.student.agent.encoder.normalizer.count else _TAUGHT_ROLLOUTS
         make = partial(Collector, self.syllabus, shapes, recipe.envs // workers, task=Recovering)
         self._pool, self._collectors = pool, list(pool.map(make, [(*seed, index) for index in range(workers)]))
-        count = max(1, recipe.envs // 4)
-        self._steadying = Steadying(shapes, count, recipe.latent_size, (*seed, workers))
         self._rollouts, self._tally = self._gather(), tallied(self._collectors)
 
     def _gather(self) -> list[Future[Tensor]]:
@@ -114,8 +111,6 @@ class _Distillation:
             act = (lambda seen, _: self._teach(seen)) if taught else (lambda seen, step: agent.act(seen, step)[0])
             return self._pool.submit(collector.collect_held, act, HORIZON)
 
-        decoder = copy.deepcopy(self.student.agent.decoder)
-        self._falls = self._pool.submit(self._steadying.roam, decoder, 0 if taught else HORIZON)
         return list(map(start, self._collectors))
 
     def iterate(self) -> dict[str, float]:
@@ -125,11 +120,8 @@ class _Distillation:
             collector.outcomes.clear()
         progress, self._tally = self.samples / self.recipe.student_samples, tallied(self._collectors)
         self.record["samples"]["student"] += observations.shape[0] * observations.shape[1]
-        self._steadying.remember(falls := self._falls.result())
         self._rollouts = self._gather()
-        decoder, weight = self.student.agent.decoder, self.recipe.steadying
-        figures = self.student.learn(observations, progress, lambda: weight * self._steadying.loss(decoder))
-        return figures | {"falls": len(falls)}
+        return self.student.learn(observations, progress)
 
     def tally(self) -> dict[str, float]:
         """Of the last rollout."""

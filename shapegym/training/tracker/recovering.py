@@ -8,7 +8,7 @@ from shapegym.tasks.task import Bodies, Random, Start
 from shapegym.training.tracker.practice import Practice
 from shapegym.training.tracker.rising import Falling
 
-_FALLS = 0.07  # of the episodes under an upright reference
+_FALLS = 0.06  # of the episodes under an upright reference
 _SECONDS = 5
 
 
