@@ -130,4 +130,4 @@ def test_a_plain_install_runs_the_shipped_policies_without_torch(source, tmp_pat
         folder.name: sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
         for folder in (site / "avatar/exported").iterdir()
     }
-    assert megabytes.pop("avatar") <= 12 and sum(megabytes.values()) <= 18
+    assert megabytes["avatar"] <= 12 and sum(megabytes.values()) <= 43  # the wheel must stay under 45 MB

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import tyro
 
-from avatar.cli.scan import ScanOptions, describe_frame
+from avatar.cli.scan import KnownOptions, describe_frame
 from avatar.fitting.inputs.cameras import Camera, read_cameras
 from avatar.fitting.inputs.keypoints import Keypoints, gather_keypoints, read_keypoints
 from avatar.fitting.keypoints.fit import fit_keypoints
@@ -43,7 +43,7 @@ class KeypointsCommand:
     """How strongly acceleration is resisted."""
     plant_feet: bool = True
     """Hold each heel and ball still while it is on the ground and nearly still."""
-    known: tyro.conf.OmitArgPrefixes[ScanOptions] = field(default_factory=ScanOptions)
+    known: tyro.conf.OmitArgPrefixes[KnownOptions] = field(default_factory=KnownOptions)
 
 
 def main(args: Sequence[str], prog: str) -> None:

@@ -11,19 +11,13 @@ _UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254, "ft": 0.3048}
 
 
 @dataclass(frozen=True)
-class ScanOptions:
+class KnownOptions:
     """What is known already. Whatever is left out is inferred."""
 
     unit: str | None = None
     """m, cm, mm, in, ft, or the metres in one of the scan's units."""
     up: str | None = None
     """The scan's up axis: Y, Z, or with an equals sign --up=-Y."""
-    intrinsics: tuple[float, float, float, float] | None = None
-    """For depth images: the camera's fx, fy, cx and cy, in pixels."""
-    box: tuple[float, ...] = ()
-    """Which person: left top right bottom in a depth camera's pixels, or the least x y z and then the greatest."""
-    clothes: Literal["auto", "yes", "no"] = "auto"
-    """Whether the points lie on clothes around the body, or on its skin."""
     fit: Path | None = None
     """Keep the shape of this saved fit or personal avatar."""
     shape: Path | None = None
@@ -43,9 +37,24 @@ class ScanOptions:
             raise ValueError(f"--unit must be {', '.join(_UNITS)} or a number of metres, not {self.unit!r}") from None
         model, shape = self.body.build()
         known = self.shape is not None or self.body.fitted() is not None
+        return model, {"shape": shape if known else None, "unit": unit, "up": self.up}
+
+
+@dataclass(frozen=True)
+class ScanOptions(KnownOptions):
+    """What is known already. Whatever is left out is inferred."""
+
+    intrinsics: tuple[float, float, float, float] | None = None
+    """For depth images: the camera's fx, fy, cx and cy, in pixels."""
+    box: tuple[float, ...] = ()
+    """Which person: left top right bottom in a depth camera's pixels, or the least x y z and then the greatest."""
+    clothes: Literal["auto", "yes", "no"] = "auto"
+    """Whether the points lie on clothes around the body, or on its skin."""
+
+    def build(self) -> tuple[Avatar, dict[str, Any]]:
+        model, known = super().build()
         clothes = None if self.clothes == "auto" else self.clothes == "yes"
-        options = {"intrinsics": self.intrinsics, "box": self.box or None, "clothes": clothes}
-        return model, {"shape": shape if known else None, "unit": unit, "up": self.up, **options}
+        return model, known | {"intrinsics": self.intrinsics, "box": self.box or None, "clothes": clothes}
 
 
 def describe_frame(transform: Any) -> str:

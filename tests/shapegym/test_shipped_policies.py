@@ -104,4 +104,4 @@ def test_the_demo_writes_a_video_when_there_is_no_screen(tmp_path, monkeypatch):
     monkeypatch.setattr("shapegym.cli.demo.has_screen", lambda: False)
     monkeypatch.setattr("shapegym.playback.show.frame_range", lambda takes, start, stop: range(3))
     main(["demo"])
-    assert count_frames_and_secs("shapegym-demo.mp4")[0] == 3
+    assert count_frames_and_secs("shapegym-demo.mp4")[0] == 2 * 3  # the dance, then the kick

@@ -93,10 +93,10 @@ class MjxSimulations(Simulations):
         return super().__getstate__(), self._choice
 
     def __setstate__(self, stored: tuple) -> None:
-        (bodies, factors, threads, memory, saved), choice = stored
+        (bodies, factors, threads, memory, ground, saved), choice = stored
         MjxSimulations.__init__(self, bodies, threads, *choice)
         self.set_bodies(range(len(bodies)), bodies, factors)
-        self.keep(memory)
+        self.keep(memory, ground)
         self.restore(saved)
 
     def save(self) -> dict[str, np.ndarray]:

@@ -54,7 +54,7 @@ def train_skills(
     torch.set_num_threads(1)  # the workers have the other cores
     torch.set_float32_matmul_precision("high" if where.type == "cuda" else "highest")
     tracker = TrackerLearner(recipe, where)
-    student = StudentLearner(recipe, tracker.agent, where)
+    student = StudentLearner(recipe, tracker.agent.forward, where)
     # A teacher's tracker is not stored again.
     learners: dict[str, Any] = {"student": student} if recipe.teacher else {"tracker": tracker, "student": student}
     actors: dict[str, list[nn.Module]] = {"tracker": [tracker.agent], "student": [student.agent]}

@@ -94,7 +94,7 @@ def test_the_student_passes_what_the_decoder_cannot_see_through_the_latent():
     teacher.weight.data.zero_()
     teacher.weight.data[:, 19:47] = torch.eye(28)
     teacher.weight.data[0, 130] = 1.0
-    learner = StudentLearner(recipe, teacher, torch.device("cpu"))
+    learner = StudentLearner(recipe, teacher.forward, torch.device("cpu"))
     for _ in range(12):
         rollout = toy_rollout(learner.agent, lambda observation, target: target[..., 0])
         rollout.observation[..., 130] = rollout.observation[0, :, 130].clone()
