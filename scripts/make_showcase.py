@@ -32,7 +32,7 @@ PERFORMANCES = {
     "dance": ("94_04.bvh", 2, 9),
     "hop": ("49_02.bvh", 8, 13),
     "jump": ("13_39.amc", 0, 3),
-    "kick": ("135_07.amc", 0, 5),
+    "kick": ("135_11.amc", 3.5, 6.9),
     "punch": ("14_02.amc", 2, 8),
     "run": ("Male1_C01_StandToRun.bvh", 0.7, 4),
     "salsa": ("60_01.bvh", 6, 11.5),
@@ -41,7 +41,7 @@ PERFORMANCES = {
 }
 VIEWS = {
     "dance": View(168.0, -9.0, fixed=((0.2, 0.0, 1.1), 7.6)),
-    "kick": View(158.0, -10.0, fixed=((1.0, 0.0, 1.0), 8.2)),
+    "kick": View(168.0, -9.0, fixed=((0.2, -0.7, 1.1), 7.6)),
 }
 SPACING, EVERY = 1.5, 2  # metres between bodies, and control steps between frames
 #: Which goals (forward, left, up) show a task well.

@@ -11,7 +11,7 @@ from avatar.support.files import OutputGuard
 from shapegym.cli.play import Play, play
 from shapegym.render.opengl import has_screen
 
-_BODIES = ("0.5,0.75", "0.75,1.5", "1,1", "1.5,0.5", "2,1.25")
+_BODIES = ("0.5,0.75", "0.75,1.25", "1,1", "1.5,0.5", "2,1.25")
 _MOTIONS = ("dance", "kick")
 _VIDEO = Path("shapegym-demo.mp4")
 
