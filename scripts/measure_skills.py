@@ -49,7 +49,7 @@ def tracking(skills: Skills, shapes: str) -> str:
 def main(skills: str = "universal", shapes: tuple[str, ...] = ("base",), picture: str | None = None) -> None:
     """`picture` is a film strip to write, in which each row holds one random latent of twice the usual size."""
     clips = [avatar.read_motion(path) for path in clip_paths("skills").values() if path.name in HELD_OUT]
-    print("| body | upright, a latent a decision | upright, a latent for 2 s | link error on each unseen walk, cm |")
+    print("| body | upright, a latent a decision | upright, a latent for 2 s | link error on four walks, cm |")
     print("|---|---|---|---|")
     for shape in parse_shapes(shapes):
         upright = (f"{roam(skills, shape, hold)[0]:.0%}" for hold in (1, 12))
