@@ -65,7 +65,7 @@ class Rig:
 
     def of_shape(self, shape: np.ndarray) -> Proxy:
         """The proxy of one body, with no modes."""
-        body = frozen(self.every_shape, self.mapping.coefficients(shape)[0])
+        body = self.every_shape.frozen(self.mapping.coefficients(shape)[0])
         joints = self.mapping.model.joints(shape).astype(np.float32)
         return replace(body, joints=joints, points=body.points + body.weights @ (joints - body.joints))
 
@@ -79,13 +79,6 @@ class Rig:
             joint_modes=np.pad(proxy.joint_modes, [(0, len(modes)), (0, 0), (0, 0)]),
             modes=np.arange(len(proxy.modes) + len(modes)),
         )
-
-
-def frozen(proxy: Proxy, coefficients: np.ndarray) -> Proxy:
-    """The proxy, with no modes, of the one body that has these `coefficients`."""
-    points = proxy.points + np.tensordot(coefficients, proxy.point_modes, 1).astype(np.float32)
-    joints = proxy.joints + np.tensordot(coefficients, proxy.joint_modes, 1).astype(np.float32)
-    return replace(proxy.coarser(len(points), 0), points=points, joints=joints)
 
 
 @lru_cache(maxsize=16)

@@ -14,7 +14,6 @@ from avatar.fitting.keypoints.contacts import find_contacts, levelled
 from avatar.fitting.keypoints.conventions import Convention
 from avatar.fitting.keypoints.evidence import FEWEST, NOISE, Evidence, gather
 from avatar.fitting.keypoints.landmarks import SOLES
-from avatar.fitting.keypoints.rig import frozen
 from avatar.fitting.keypoints.search import PoseSearch
 from avatar.fitting.keypoints.sequence import Smoother, cleared, first_motion
 from avatar.fitting.keypoints.term import Observed
@@ -122,7 +121,7 @@ def _follow(
         0, PLACED:
     ]
 
-    proxy = frozen(free, coefficients)
+    proxy = free.frozen(coefficients)
     states = first_motion(PoseSearch(rig, sides, proxy), observed, usable, smoother.fps)
     for reach in (5.0, 2.0):
         observed = sides.nearest(observed, proxy.pose(states).points)
@@ -144,7 +143,7 @@ def _follow(
     shape = rig.shape(solved[0, PLACED : free.size]) if known is None else known
     proxy = rig.of_shape(shape)
     if not observed.monocular:
-        proxy = frozen(rig.with_offsets(proxy), solved[0, free.size :])
+        proxy = rig.with_offsets(proxy).frozen(solved[0, free.size :])
     states = smoother.steps(proxy, observed, states, (3,))
     observed = replace(observed, noise=_noise(observed[usable], proxy.pose(states[usable]).points))
     return shape, proxy, observed, smoother.steps(proxy, observed, states, (1,))
@@ -175,7 +174,7 @@ def _upright_motion(
 ) -> tuple[Motion, np.ndarray]:
     """The motion with Y up and the floor at y = 0, and the transform (4, 4) from there to the keypoints' frame."""
     skin = searcher(evidence.rig.mapping.model, None).proxy
-    skin = replace(frozen(skin, evidence.rig.mapping.coefficients(shape)[0]), joints=proxy.joints)
+    skin = replace(skin.frozen(evidence.rig.mapping.coefficients(shape)[0]), joints=proxy.joints)
     some = states[evidence.usable][:: 1 + evidence.usable.sum() // 60]
     level = np.quantile((skin.pose(some).points @ up).min(axis=1), 0.25) + evidence.centre @ up
     transform = frame_transform(up, evidence.unit)
