@@ -8,8 +8,10 @@ import mujoco
 import numpy as np
 
 from shapegym.body.shape import BodyShape
+from shapegym.render.backdrop import paint_backdrop
 from shapegym.render.opengl import Window, offscreen_context
 from shapegym.render.scene import Figure, Stage, View
+from shapegym.render.software import is_software, keep_coverage, lay_over
 from shapegym.sim.scene import Scenery
 
 LARGEST_SIDE = 8192
@@ -22,9 +24,12 @@ class Display:
         if not all(isinstance(side, int | np.integer) and 16 <= side <= LARGEST_SIDE for side in (width, height)):
             raise ValueError(f"A picture's sides must be 16 to {LARGEST_SIDE} pixels, not {width!r} x {height!r}")
         self.view = view or View()
+        width, height = int(width), int(height)
         self._viewport = mujoco.MjrRect(0, 0, width, height)
         self._window = Window(width, height, True, self.view.orbit, self.view.scroll) if mode == "human" else None
         self._gl = self._window or offscreen_context(width, height)
+        with self._gl.as_current():
+            self._software = is_software(self._gl)
         self._stage: Stage | None = None
         self._contexts: list[mujoco.MjrContext] = []  # the stage's, once there is one
         # Left to the garbage collector, MuJoCo would free its objects in whichever context was current.
@@ -35,7 +40,8 @@ class Display:
         skins = tuple(figure.skin for figure in figures if figure.skin is not None)
         scenes = tuple(dict.fromkeys(figure.scenery.scene for figure in figures if figure.scenery))
         if self._stage is None or self._stage.skins != skins or self._stage.scenes != scenes:
-            self._stage = Stage(self._viewport.width, self._viewport.height, len(figures), skins, scenes)
+            size = self._viewport.width, self._viewport.height
+            self._stage = Stage(*size, len(figures), skins, scenes, self._software)
             # A context is current only while it is used: two from different back ends cannot both be.
             with self._gl.as_current():
                 while self._contexts:
@@ -73,6 +79,8 @@ class Display:
         stage.set(figures, self.view, max(viewport.width, 1) / max(viewport.height, 1))
         context.shadowClip = stage.shadow_reach
         with self._gl.as_current():
+            if stage.bare:
+                return _composited(stage, context, viewport.width, viewport.height)
             mujoco.mjr_render(viewport, stage.scene, context)
             if not self._window:
                 pixels = np.empty((viewport.height, viewport.width, 3), np.uint8)
@@ -85,6 +93,14 @@ class Display:
 
     def close(self) -> None:
         self._release()
+
+
+def _composited(stage: Stage, context: mujoco.MjrContext, width: int, height: int) -> np.ndarray:
+    keep_coverage()
+    mujoco.mjr_render(mujoco.MjrRect(0, 0, stage.scale * width, stage.scale * height), stage.scene, context)
+    picture = paint_backdrop(stage.model, stage.scene, width, height)
+    lay_over(picture)
+    return picture
 
 
 def _release(gl: Any, contexts: list[mujoco.MjrContext]) -> None:

@@ -1,6 +1,6 @@
 """The stage that bodies are drawn on: floor, sky and sun, figures, scenery and goals, and where the camera goes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -11,10 +11,12 @@ import numpy as np
 from avatar.skeleton import quaternion_to_matrix
 from shapegym.body.model import build_body
 from shapegym.body.shape import BodyShape
+from shapegym.render.backdrop import DARK_TILE, LIGHT_TILE, TILE_METRES, ZENITH
 from shapegym.render.mannequin import mannequin
 from shapegym.render.scenery import surfaces
 from shapegym.render.shadows import GLOW, ONTO_FLOOR, SHADE, SUN, cast
 from shapegym.render.skins import Skins
+from shapegym.render.software import SUPERSAMPLING
 from shapegym.sim.scene import Scene, Scenery, ground_under, is_aloft
 
 if TYPE_CHECKING:
@@ -32,6 +34,11 @@ _SHADOW_PIXELS, _SHADOW_REACH = 2048, 6.0  # the latter is metres beyond the fig
 _UNTURNED = np.eye(3).ravel()
 _GEOM = mujoco.mjtGeom
 
+
+def _numbers(values: Iterable[float]) -> str:
+    return " ".join(map(str, values))
+
+
 _STAGE = f"""<mujoco>
   <statistic extent="1"/>
   <visual>
@@ -42,17 +49,18 @@ _STAGE = f"""<mujoco>
     <headlight ambient="0.56 0.57 0.6" diffuse="0.22 0.22 0.22" specular="0 0 0"/>
   </visual>
   <asset>
-    <texture type="skybox" builtin="gradient" rgb1="0.5 0.68 0.92" rgb2="1 1 1" width="64" height="384"/>
-    <texture name="tiles" type="2d" builtin="checker" rgb1="0.84 0.86 0.89" rgb2="0.77 0.8 0.84" width="256"
-             height="256"/>
-    <material name="tiles" texture="tiles" texuniform="true" texrepeat="2 2" specular="0"/>
+    <texture type="skybox" builtin="gradient" rgb1="{_numbers(ZENITH)}" rgb2="1 1 1" width="64" height="384"/>
+    <texture name="tiles" type="2d" builtin="checker" rgb1="{_numbers(LIGHT_TILE)}" rgb2="{_numbers(DARK_TILE)}"
+             width="256" height="256"/>
+    <material name="tiles" texture="tiles" texuniform="true" texrepeat="{1 / TILE_METRES} {1 / TILE_METRES}"
+              specular="0"/>
     <mesh name="ball" builtin="sphere" params="2" scale="{_AIR_RADIUS} {_AIR_RADIUS} {_AIR_RADIUS}"
           smoothnormal="true"/>
     <mesh name="disc" builtin="cone" params="40 1" scale="{_GROUND_RADIUS} {_GROUND_RADIUS} 0.004"/>
     <mesh name="head" builtin="cone" params="16 0" scale="0.075 0.075 {_ARROW_HEAD}"/>
   </asset>
   <worldbody>
-    <light directional="true" dir="{" ".join(map(str, SUN))}" diffuse="0.46 0.44 0.39" specular="0.3 0.3 0.3"
+    <light directional="true" dir="{_numbers(SUN)}" diffuse="0.46 0.44 0.39" specular="0.3 0.3 0.3"
            castshadow="false"/>
     <geom type="plane" size="0 0 10" material="tiles"/>
   </worldbody>
@@ -103,27 +111,43 @@ class Stage:
     """Fills `scene`. A mannequin is primitives, so a new one costs no upload; `skins` and `scenes` are fixed.
 
     Round things have fewer facets the more `figures` share the picture: without a GPU, triangles cost the most.
-    Flattened shadows suit only a floor, so with `scenes` they come from MuJoCo's shadow map.
+    Flattened shadows suit only a floor, so over terrain they come from MuJoCo's shadow map.
+    Otherwise a stage for `software` is `bare`: it has no floor or sky, and is supersampled in place of multisampled.
     """
 
     def __init__(
-        self, width: int, height: int, figures: int = 1, skins: Sequence["Skin"] = (), scenes: Sequence[Scene] = ()
+        self,
+        width: int,
+        height: int,
+        figures: int = 1,
+        skins: Sequence["Skin"] = (),
+        scenes: Sequence[Scene] = (),
+        software: bool = False,
     ) -> None:
         stacks = 2 * int(np.clip(round(height**0.5 / 5.3 / figures**0.25), 2, 6))
-        spec = mujoco.MjSpec.from_string(_STAGE.format(width=width, height=height, slices=2 * stacks, stacks=stacks))
+        self._flat_shadows = all(scene.level == 0 for scene in scenes)
+        self.bare = software and self._flat_shadows
+        self.scale = SUPERSAMPLING if self.bare else 1  # of what is drawn, over the picture's size
+        size = {"width": self.scale * width, "height": self.scale * height}
+        spec = mujoco.MjSpec.from_string(_STAGE.format(**size, slices=2 * stacks, stacks=stacks))
+        if self.bare:
+            spec.visual.quality.offsamples = 0
+            spec.delete(spec.geoms[0])
         self.shadow_reach = _SHADOW_REACH  # half the side of the shadow map, in metres
         self.skins, self._skins = tuple(skins), Skins(spec, skins)
         self.scenes = tuple(scenes)
-        for slot, scene in enumerate(scenes):
+        if not self._flat_shadows:
             spec.visual.quality.shadowsize, spec.lights[0].castshadow = _SHADOW_PIXELS, True
-            spec.geoms[0].pos[2] = min(spec.geoms[0].pos[2], scene.model.geom("floor").pos[2] - 0.002)
+            spec.geoms[0].pos[2] = min(0.0, *(scene.model.geom("floor").pos[2] - 0.002 for scene in scenes))
+        for slot, scene in enumerate(scenes):
             for index, surface in enumerate(surfaces(scene)):
                 mesh = spec.add_mesh(name=f"{slot}/{index}", inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
                 mesh.uservert, mesh.userface = surface.vertices.ravel(), surface.faces.ravel()
         self.model = spec.compile()
-        room = 130 + max((len(surfaces(scene)) for scene in scenes), default=0)
+        room = 130 + 2 * max((len(surfaces(scene)) for scene in scenes), default=0)
         self.scene = mujoco.MjvScene(self.model, room * MOST_FIGURES)
         self.scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+        self.scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = not self.bare
         self._data, self._options, self._camera = mujoco.MjData(self.model), mujoco.MjvOption(), mujoco.MjvCamera()
         self._poser = mujoco.MjData(build_body(BodyShape()).model)
         mujoco.mj_forward(self.model, self._data)
@@ -139,8 +163,8 @@ class Stage:
         mujoco.mjv_updateScene(
             self.model, self._data, self._options, None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self.scene
         )
-        slots, flat_shadows = count(), not self.scenes
-        if self.scenes:
+        slots, flat_shadows = count(), self._flat_shadows
+        if not flat_shadows:
             self._cast_shadows(np.array([centre for centre, _, _ in posed]))
         for figure, (centre, positions, rotations) in zip(figures, posed, strict=True):
             parts, paints = mannequin(figure.shape), (_SUITS[figure.colour % len(_SUITS)], _JOINTS, _SHELL)
@@ -171,6 +195,8 @@ class Stage:
         for index, surface in enumerate(surfaces(scenery.scene)):
             pose = scenery.positions[surface.body], scenery.rotations[surface.body]
             self._add_mesh(f"{slot}/{index}", surface.rgba, *pose, gloss=0.05)
+            if self._flat_shadows and surface.rgba[3] == 1:
+                self._add_mesh(f"{slot}/{index}", SHADE, cast(pose[0]), ONTO_FLOOR @ pose[1], glow=GLOW, gloss=0.0)
 
     def _pose(self, figure: Figure) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         model, data, parts = build_body(figure.shape).model, self._poser, mannequin(figure.shape)

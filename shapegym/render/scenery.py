@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import mujoco
 import numpy as np
-import trimesh
 
 from avatar.skeleton import quaternion_to_matrix
 from shapegym.sim.layout import Layout
 from shapegym.sim.scene import Scene
+
+if TYPE_CHECKING:
+    import trimesh
 
 _GEOM = mujoco.mjtGeom
 
@@ -28,6 +30,8 @@ class Surface:
 @lru_cache(maxsize=64)
 def surfaces(scene: Scene) -> tuple[Surface, ...]:
     """All but the humanoid and planes, since each stage has a floor of its own."""
+    import trimesh  # slow to import, and only scenes need it
+
     model, groups = scene.model, dict[tuple, list]()
     links = range(model.nbody)[Layout.of(model).links]
     for geom in map(model.geom, range(model.ngeom)):
@@ -44,8 +48,10 @@ def terrain_size(scene: Scene) -> np.ndarray:
     return np.ptp(np.vstack(points), axis=0) if points else np.zeros(2)
 
 
-def geom_mesh(model: mujoco.MjModel, geom: Any) -> trimesh.Trimesh:
+def geom_mesh(model: mujoco.MjModel, geom: Any) -> "trimesh.Trimesh":
     """In the frame of the geom's body."""
+    import trimesh
+
     kind, size = _GEOM(geom.type[0]), geom.size
     if kind == _GEOM.mjGEOM_BOX:
         mesh = trimesh.creation.box(2 * size)
@@ -68,8 +74,10 @@ def geom_mesh(model: mujoco.MjModel, geom: Any) -> trimesh.Trimesh:
     return mesh
 
 
-def _height_field(field: Any) -> trimesh.Trimesh:
+def _height_field(field: Any) -> "trimesh.Trimesh":
     """Rows run along Y. A rim of repeated points drops to the base."""
+    import trimesh
+
     half_x, half_y, top, base = field.size
     rows, columns = field.data.shape
     x, y = np.meshgrid(np.linspace(-half_x, half_x, columns), np.linspace(-half_y, half_y, rows))

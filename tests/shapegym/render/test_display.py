@@ -83,6 +83,28 @@ def test_a_body_casts_one_flat_shade_away_from_the_sun(skinned):
     assert len(columns) > 400 and np.quantile(columns, 0.9) < 165
 
 
+@linux
+@pytest.mark.parametrize(("goal", "elevation"), [((1, 0, 0), -11.0), ((0.5, -0.5, 1.2), -11.0), ((1, 0, 0), -70.0)])
+def test_pictures_with_and_without_a_gpu_agree(monkeypatch, goal, elevation):
+    pictures = []
+    for software in (False, True):
+        monkeypatch.setattr("shapegym.render.display.is_software", lambda _, software=software: software)
+        with closing(Display("rgb_array", 320, 240, View(elevation=elevation))) as display:
+            pictures.append(display.draw(BASE, STANDING, np.array(goal)).astype(int))
+    difference, amber = np.abs(pictures[0] - pictures[1]), pictures[0][..., 0] > pictures[0][..., 2] + 40
+    assert 0 < difference.mean() < 2 and np.median(difference[amber].max(axis=1)) < 4
+
+
+def test_a_prop_on_a_bare_floor_casts_a_shadow():
+    env = gym.make("ShapeStrike-v0")
+    env.reset(seed=0)
+    scenery = env.unwrapped.episodes.sim.scenery(0)
+    with closing(Display("rgb_array", 160, 120, View(90.0, -89.0, fixed=((*scenery.props[0, :2], 0), 6.0)))) as display:
+        picture = display.draw(BASE, STANDING + 50 * np.eye(35)[0], scenery=scenery)
+    rows, columns = np.nonzero((np.abs(picture - 255 * GLOW * np.array(SHADE[:3])) < 4).all(axis=2))
+    assert len(columns) > 300 and columns.mean() < 70 and rows.mean() > 60
+
+
 def test_a_picture_depends_on_nothing_drawn_before_or_elsewhere(display):
     first = display.draw(BASE, STANDING)
     other = Display("rgb_array", 32, 32)
@@ -113,6 +135,19 @@ def test_an_impossible_size_is_refused():
 @linux
 def test_headless_needs_no_settings(python):
     assert python("-c", RENDER, **HEADLESS) == "True\n"
+
+
+@linux
+def test_egl_needs_no_other_opengl_library(python):
+    hidden = """import ctypes
+class CDLL(ctypes.CDLL):
+    def __init__(self, name, *args, **kwargs):
+        if str(name).removeprefix("lib").startswith(("GL", "OpenGL")):
+            raise OSError(name)
+        super().__init__(name, *args, **kwargs)
+ctypes.CDLL = ctypes.cdll._dlltype = CDLL
+"""
+    assert python("-c", hidden + RENDER, **HEADLESS) == "True\n"
 
 
 @linux
