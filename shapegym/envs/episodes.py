@@ -21,19 +21,24 @@ from shapegym.envs.snapshot import Snapshot
 from shapegym.envs.transition import Transition
 from shapegym.policies.residual import with_residual
 from shapegym.policies.skills import HOLD, Skills
-from shapegym.sim.cpu import ALL, Rows, Work
+from shapegym.sim.cpu import ALL, Rows, Work, all_of, any_of
 from shapegym.sim.dynamics import Dynamics, Factors
 from shapegym.sim.scene import Scenes
 from shapegym.sim.simulators import Engine
 from shapegym.sim.state import Array, Memory, Push, State
 from shapegym.tasks.checked import CheckedTask
 from shapegym.tasks.draws import Noise, episode_key
+from shapegym.tasks.getup import GetUp
+from shapegym.tasks.location import Location
 from shapegym.tasks.observation import conditioning_vector, named_blocks, observe_body
+from shapegym.tasks.reach import Reach
 from shapegym.tasks.task import Bodies, Random, Task, standing_start
 
 OBSERVATION_LIMIT = 1000.0
 _GRAVITY = 9.81
+_SCALE_ROW, _STANDING_ROW = ACTION_SCALE[None], STANDING_POSE[None]  # so that a batch of one need not broadcast
 _OPTIONAL = ("arrange", "ground_height", "advance", "pushes", "finished", "succeeded")
+_PURE = (GetUp, Location, Reach)  # whose rewards depend on the state alone; a subclass's may not
 _SAVED = ("generators", "_turns", "_keys", "_held", "_running", "_started", "_has_goal", "_lifted", "_perturbation")
 
 
@@ -94,6 +99,7 @@ class Episodes:
         self._perturbation = Perturbation(self.dynamics, count)
         self._perturbed = bool(self.dynamics.changes())
         self._has = {member: self._checked.has(member) for member in _OPTIONAL}
+        self._replayed = count == 1 and type(self.task) in _PURE and engine.simulator == "mujoco"
         self.integrator = integrator
         self.randomize = randomize or weights is not None or ranges is not None
         self.distribution: Distribution = Dealt(())
@@ -265,7 +271,8 @@ class Episodes:
 
     def observation(self, rows: Rows = ALL) -> np.ndarray:
         """(n, size) what a policy senses now."""
-        return self._sensed(self.observe(self.sim.state(rows)), rows)
+        exact = self.sim.replay(self.observe) if self._replayed else self.observe(self.sim.state(rows))
+        return self._sensed(exact, rows)
 
     def _sensed(self, observation: np.ndarray, rows: Rows) -> np.ndarray:
         self._finite(observation, rows, "observe")
@@ -339,13 +346,13 @@ class Episodes:
                 self.sim.fetch(moving)
                 watch(moving)
             going = self._running[rows]
-            if not going.any():
+            if not any_of(going):
                 break
-            if not going.all():
+            if not all_of(going):
                 within, moving = np.flatnonzero(going), self._rows[rows][going]
         if not observe:
             return total
-        return replace(total, observation=self._sensed(self.sim.compute(self.observe, rows), rows))
+        return replace(total, observation=self._sensed(self._compute(self.observe, rows), rows))
 
     def decode(self, skills: Skills, latents: Any, rows: Rows = ALL) -> np.ndarray:
         """The actions (n, 28) that `skills` takes now for `latents`, which are clipped to [-1, 1]."""
@@ -369,8 +376,8 @@ class Episodes:
         """Advance by 1/30 s under `actions` (n, 28), which are clipped to [-1, 1]."""
         target = np.minimum(self.checked(actions, len(JOINTS), rows), 1.0)
         np.maximum(target, -1.0, out=target)
-        target *= ACTION_SCALE
-        target += STANDING_POSE
+        target *= _SCALE_ROW
+        target += _STANDING_ROW
         sim = self.sim
         if self._perturbed or self.lift or self._has["pushes"]:
             self._push(rows)
@@ -379,12 +386,12 @@ class Episodes:
         sim.steps[rows] = clock = sim.steps[rows] + 1
         if self._has["advance"]:
             self._remember(rows, self._checked.advance(sim.state(rows), Noise(self._keys[rows], clock)))
-        terms, reached, failed, finished, succeeded, observation = sim.compute(self._assess, rows, observe)
+        terms, reached, failed, finished, succeeded, observation = self._compute(self._assess, rows, observe)
         terms = np.asarray(terms, dtype=float)
         self._held[rows] = held = (self._held[rows] + 1) * reached
         terminated = diverged if failed is None else diverged | failed
         truncated = clock >= self.length if finished is None else (clock >= self.length) | finished
-        if self._cut_at or np.count_nonzero(truncated) or np.count_nonzero(terminated):
+        if self._cut_at or any_of(truncated) or any_of(terminated):
             if succeeded is None:
                 succeeded = held >= CONTROL_HZ if finished is None else finished
             success = truncated & succeeded & ~terminated
@@ -395,6 +402,9 @@ class Episodes:
         reward = self._finite(np.vecdot(terms, self._weights), rows, "reward_terms")
         observation = self._sensed(observation, rows) if observe else np.empty((len(reward), 0), np.float32)
         return Transition(observation, reward, terms, terminated, truncated, success, diverged)
+
+    def _compute(self, function: Callable[..., Any], rows: Rows, *arguments: Any) -> Any:
+        return self.sim.replay(function, *arguments) if self._replayed else self.sim.compute(function, rows, *arguments)
 
     def _push(self, rows: Rows) -> None:
         """Gather the outside forces of the task, the lift and `dynamics` for the next step."""
@@ -418,7 +428,7 @@ class Episodes:
     def checked(self, actions: Any, width: int, rows: Rows) -> np.ndarray:
         """`actions` as an (n, width) array, or an error before anything has changed."""
         running = self._running[rows]
-        if np.count_nonzero(running) < len(running):
+        if not all_of(running):
             raise gym.error.ResetNeeded("Call reset() before step(), and again after an episode has ended")
         values = np.asarray(actions, dtype=float)
         if values.shape != (len(running), width):
@@ -427,7 +437,7 @@ class Episodes:
             if self.count == 1 and given[:1] == (1,):
                 given, wanted = given[1:], wanted[1:]
             raise ValueError(f"The action has shape {given}, but must have shape {wanted}")
-        if np.count_nonzero(np.isfinite(values)) < values.size:
+        if not all_of(np.isfinite(values)):
             row, column = np.argwhere(~np.isfinite(values))[0]
             where = f" of environment {self._rows[rows][row]}" if self.count > 1 else ""
             raise ValueError(f"The action must be finite, but entry {column}{where} is {values[row, column]}")

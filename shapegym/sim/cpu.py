@@ -15,6 +15,7 @@ from shapegym.body.anatomy import CONTROL_HZ, JOINTS
 from shapegym.body.model import Body, Sizes
 from shapegym.sim.dynamics import NOMINAL, Factors, scaled
 from shapegym.sim.layout import Layout, contact_span, sensor_span
+from shapegym.sim.replay import replayed
 from shapegym.sim.scene import Scene, Scenery
 from shapegym.sim.state import Ground, Prop, Push, State, frozen, lasting_members
 
@@ -28,6 +29,15 @@ _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _MOST_PERSISTENT = 64
 RUNAWAY_SPEED_SQUARED = 1e7
 _AT_REST, _SETTLE_CHECKS_A_SECOND, _SETTLE_SECONDS = 0.15, 10, 4
+
+
+def any_of(flags: np.ndarray) -> bool:
+    """`flags.any()` for booleans. On a few it is ten times as fast, which a single environment's step notices."""
+    return True in flags.tobytes()
+
+
+def all_of(flags: np.ndarray) -> bool:
+    return False not in flags.tobytes()
 
 
 def _keep_warnings_out_of_files() -> None:
@@ -58,6 +68,7 @@ class Simulations:
         self._pool_owner = os.getpid() if pool > 1 else None
         self.batch = Batch(bodies[0].model, count, pool, count <= _MOST_PERSISTENT)
         self.batch.set_models([body.model for body in bodies])
+        self._no_warnings = bytes(self.batch.warning.nbytes)
         self.sizes = np.array([body.sizes for body in bodies])
         self.previous_target = np.zeros((count, len(JOINTS)))
         self.goal = np.zeros((count, 3))
@@ -106,6 +117,7 @@ class Simulations:
         """Make these (N, ...) arrays the `memory`, to be written in place, which `state` shows with `ground`."""
         self.memory, self._ground = memory, ground
         self._whole = lasting_members(State(**self._fields(ALL)))
+        self._replays: dict[tuple, Callable[[], Any]] = {}
 
     def _fields(self, rows: Rows) -> dict[str, Any]:
         """Those of a `State`: read-only views of all the rows, or copies of some."""
@@ -178,6 +190,12 @@ class Simulations:
     def compute(self, function: Callable[..., Any], rows: Rows, *arguments: Any) -> Any:
         """The numpy arrays that `function(state, *arguments)` gives for `rows`, which have just stepped."""
         return function(self.state(rows), *arguments)
+
+    def replay(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`compute` for a batch of one without a scene, by the rules of `replayed`. `function` is known by its name."""
+        if (key := (function.__name__, arguments)) not in self._replays:
+            self._replays[key] = replayed(lambda **fields: function(State(**fields), *arguments), **self._fields(ALL))
+        return self._replays[key]()
 
     def compute_in_place(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The same for every row as the last step left it, in the simulator's own arrays and on its device."""
@@ -302,7 +320,7 @@ class Simulations:
             self._end_pushes(rows)
         qvel = self._qvel[rows]
         diverged = ~(np.vecdot(qvel, qvel) < RUNAWAY_SPEED_SQUARED)
-        if raised or np.count_nonzero(self.batch.warning) or np.count_nonzero(diverged):
+        if raised or self.batch.warning.tobytes() != self._no_warnings or any_of(diverged):
             diverged |= (self.batch.status[rows] != 0) | self.batch.warning[rows].any(axis=(1, 2))
             self.batch.warning[:] = 0
             lost = np.arange(len(self.bodies))[rows][diverged]
