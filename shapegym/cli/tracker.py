@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
@@ -35,6 +36,8 @@ class Train:
     checkpoint_seconds: float = 120.0
     threads: int | None = None
     """Every core by default."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where the networks learn. With cuda, every core goes on simulating meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,16 @@ class Finetune:
 def _train(args: Sequence[str], prog: str) -> None:
     from avatar.support.checkpoints import read_record
     from shapegym.training.folder import WEIGHTS_FILE, claimed, latest_state
+    from shapegym.training.run import select_device
     from shapegym.training.tracker.run import TrackerRun
 
     known = run_parser(prog).parse_known_args(args)[0]
     state = latest_state(known.out or _OUT)
     recipe = TrackerRecipe.of_record(read_record(state), state) if known.resume else TrackerRecipe()
     options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe))
+    device = None if options.device == "cpu" else select_device(options.device)
     with claimed(options.out, options.resume, WEIGHTS_FILE, POLICY_FILE):
-        run = TrackerRun(options.recipe, options.threads)
+        run = TrackerRun(options.recipe, options.threads, device)
         if options.resume:
             run.resume(state)
         run.train(options.out, options.minutes, options.checkpoint_seconds)

@@ -1,7 +1,6 @@
 """Worker processes that gather the next rollouts while the learner works on the last."""
 
 import copy
-import signal
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
@@ -17,6 +16,7 @@ from shapegym.body.shape import BodyShape
 from shapegym.envs.episodes import Episodes
 from shapegym.policies.skills import HOLD
 from shapegym.sim.simulators import Engine
+from shapegym.training.processes import Processes
 from shapegym.training.skills.layouts import tracker_layout
 from shapegym.training.skills.random_latents import RandomLatents, random_latents_layout
 from shapegym.training.skills.recipe import SkillRecipe
@@ -51,43 +51,29 @@ class Collectors:
         layouts = [tracker_layout()] + [random_latents_layout(recipe.latent_size)] * (recipe.adversarial_samples > 0)
         self._buffers = [_shared_rollout(len(shapes), layout) for layout in layouts]
         shares = [slice(rows[0], rows[-1] + 1) for rows in np.array_split(np.arange(len(shapes)), workers) if len(rows)]
-        context = torch.multiprocessing.get_context("spawn")
-        self._pipes, self._processes = [], []
-        for share in shares:
-            ours, theirs = context.Pipe()
+        arguments = []
+        for index, share in enumerate(shares):
             buffers = [Rollout(*(tensor[:, share] for tensor in buffer)) for buffer in self._buffers]
-            process = context.Process(target=_work, args=(theirs, self._copies, buffers), daemon=True)
-            process.start()
-            theirs.close()
-            self._pipes.append(ours)
-            self._processes.append(process)
-        # Sent apart from the arguments, which would make each start wait for the last worker's imports.
-        for index, (pipe, share) in enumerate(zip(self._pipes, shares, strict=True)):
-            pipe.send((shapes[share], clips, (*seed, index), engine, recipe.latent_size))
+            arguments.append((self._copies, buffers, shapes[share], clips, (*seed, index), engine, recipe.latent_size))
+        self._processes = Processes(_work, arguments)
 
     def begin(self, agents: Sequence[nn.Module], most_lift: float) -> None:
         """Start a rollout with the present weights of the follower, and of the second agent if there is one."""
         self._acting = [self._agents.index(agent) for agent in agents]
         for index in self._acting:
             self._copies[index].load_state_dict(self._agents[index].state_dict())
-        for pipe in self._pipes:
-            pipe.send((self._acting, most_lift))
+        self._processes.send((self._acting, most_lift))
 
     def finish(self, device: torch.device) -> tuple[list[Rollout], dict[str, float]]:
         """Wait for each agent's rollout. Returns them with the sums of the workers' tallies."""
         tally: Counter[str] = Counter()
-        for pipe in self._pipes:
-            try:
-                tally.update(pipe.recv())
-            except (EOFError, ConnectionError):
-                raise ChildProcessError("A simulation worker stopped; --resume continues from the checkpoint") from None
+        for each in self._processes.receive():
+            tally.update(each)
         filled = self._buffers[: len(self._acting)]
         return [Rollout(*(tensor.to(device, copy=True) for tensor in buffer)) for buffer in filled], dict(tally)
 
     def close(self) -> None:
-        for process in self._processes:
-            process.kill()
-            process.join()
+        self._processes.close()
 
 
 def _begun(task: Tracking | RandomLatents, starts: Starts, engine: Engine) -> Episodes:
@@ -119,22 +105,25 @@ def _roll_out(episodes: Episodes, agent: Any, buffer: Rollout) -> Counter[str]:
 
 
 @torch.no_grad()
-def _work(pipe: Connection, agents: Sequence[nn.Module], buffers: Sequence[Rollout]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    torch.set_num_threads(1)
-    shapes, clips, seed, engine, latent_size = pipe.recv()
+def _work(
+    pipe: Connection,
+    agents: Sequence[nn.Module],
+    buffers: Sequence[Rollout],
+    shapes: Sequence[BodyShape],
+    clips: Sequence[Motion],
+    seed: Sequence[int],
+    engine: Engine,
+    latent_size: int,
+) -> None:
     torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
     starts = Starts(shapes, clips, seed)
     tracking = Tracking(starts)
     batches = [_begun(tracking, starts, engine)]
     if len(buffers) > 1:
         batches.append(_begun(RandomLatents(starts, latent_size), starts, engine))
-    try:
-        while True:
-            acting, tracking.most_lift = pipe.recv()
-            tally: Counter[str] = Counter()
-            for index, episodes, buffer in zip(acting, batches, buffers, strict=False):
-                tally.update(_roll_out(episodes, agents[index], buffer))
-            pipe.send(tally)
-    except (EOFError, ConnectionError):  # the learner has gone
-        return
+    while True:
+        acting, tracking.most_lift = pipe.recv()
+        tally: Counter[str] = Counter()
+        for index, episodes, buffer in zip(acting, batches, buffers, strict=False):
+            tally.update(_roll_out(episodes, agents[index], buffer))
+        pipe.send(tally)

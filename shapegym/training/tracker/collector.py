@@ -1,7 +1,7 @@
 """One thread's share of the simulations, and the rollouts that it gathers from them."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +17,12 @@ from shapegym.training.tracker.networks import Actor
 from shapegym.training.tracker.practice import Practice
 from shapegym.training.tracker.syllabus import Syllabus
 
-_BODIES_AT_ONCE = 10
-_STEPS_A_TURN = 480
+_STEPS_A_BODY = 4800  # for which it keeps its simulations
 _BASE_SHARE = 0.2
 
 
 class Rollout(NamedTuple):
-    """(horizon, N, ...) tensors. Corrections are the actor's, and `noise` is in deviations."""
+    """(horizon, N, ...) tensors. Corrections are the actor's, and `noise` is in units of `deviation` (28,)."""
 
     features: Tensor
     mean: Tensor
@@ -33,10 +32,11 @@ class Rollout(NamedTuple):
     failed: Tensor
     # (M, width) the features that each cut-off episode ended with, in order, then those of all N at the end
     final_features: Tensor
+    deviation: Tensor
 
 
 class Collector:
-    """`count` simulations on a few of `shapes` at a time, so that only their references are in memory."""
+    """`count` simulations on the base body and `at_once` others of `shapes`, whose references fit in memory."""
 
     def __init__(
         self,
@@ -45,34 +45,45 @@ class Collector:
         count: int,
         seed: Sequence[int],
         task: type[Practice] = Practice,
+        at_once: int = 10,
+        reward_weights: Mapping[str, float] | None = None,
     ) -> None:
+        self._at_once, self._steps_a_turn = at_once, _STEPS_A_BODY // at_once
         self.random = random = np.random.default_rng(seed)
         self.task = task(syllabus, random)
         self._base = [shape for shape in shapes if shape == BodyShape()]
         self._others = [shapes[index] for index in random.permutation(len(shapes)) if shapes[index] not in self._base]
-        self.episodes = Episodes(self.task, count, shapes=shapes[:1], conditioning=True, threads=1)
+        self.episodes = Episodes(
+            self.task, count, shapes=shapes[:1], conditioning=True, threads=1, reward_weights=reward_weights
+        )
         self.episodes.generators = random.spawn(count)
         self._steps = 0
         self._rotate()
         self.observation = torch.from_numpy(self.episodes.reset())
-        self.outcomes: list = []
-        self.tally: Counter[str] = Counter()
+        self._outcomes: list = []
+        self._tally: Counter[str] = Counter()
+
+    def drain(self) -> tuple[list, Counter[str]]:
+        """The episodes that have ended, for `Syllabus.record`, and the sums for `figures`, since the last call."""
+        drained = self._outcomes, self._tally
+        self._outcomes, self._tally = [], Counter()
+        return drained
 
     def _rotate(self) -> None:
         """Deal the bodies to the rows. Each turn, the rows of one body pass to the next body in line."""
-        count, others, turn = self.episodes.count, self._others, self._steps // _STEPS_A_TURN
+        count, others, turn = self.episodes.count, self._others, self._steps // self._steps_a_turn
         on_base = round(count * _BASE_SHARE) * len(self._base) if others else count
-        slots = min(_BODIES_AT_ONCE, len(others))
+        slots = min(self._at_once, len(others))
         places = [turn + (row - turn) % slots for row in range(count - on_base)]
         self.episodes.set_shapes(self._base * on_base + [others[place % len(others)] for place in places])
 
     @torch.no_grad()
     def collect(
-        self, actor: Actor, deviation: Tensor, horizon: int, watch: Callable[[], None] | None = None
+        self, actor: Actor, deviation: Tensor, horizon: Iterable[object], watch: Callable[[], None] | None = None
     ) -> Rollout:
-        """Act with noise of `deviation` (28,). `watch` is called before each step."""
+        """Act with noise of `deviation` (28,), for a step for each of `horizon`. `watch` is called before each step."""
         episodes, steps, finals = self.episodes, [], []
-        for _ in range(horizon):
+        for _ in horizon:
             if watch:
                 watch()
             features = actor.features(self.observation)
@@ -86,7 +97,7 @@ class Collector:
             finals.append(torch.from_numpy(observation[step.truncated]))
             self._carry_on(step, 1)
         final = actor.features(torch.cat([*finals, self.observation]))
-        return Rollout._make([*map(torch.stack, zip(*steps, strict=True)), final])
+        return Rollout._make([*map(torch.stack, zip(*steps, strict=True)), final, deviation])
 
     @torch.no_grad()
     def collect_held(self, act: Callable[[Tensor, int], Tensor], horizon: int) -> Tensor:
@@ -108,22 +119,19 @@ class Collector:
     def _carry_on(self, step: Transition, steps: int) -> None:
         """Restart the episodes that have ended with `step`, the last of `steps` since this was called."""
         episodes, observation = self.episodes, step.observation
-        self.tally.update(steps=steps * episodes.count, reward=steps * step.reward.sum())
-        self.tally.update(failed=int(step.terminated.sum()))
+        self._tally.update(steps=steps * episodes.count, reward=steps * step.reward.sum())
+        self._tally.update(failed=int(step.terminated.sum()))
         if len(rows := np.flatnonzero(step.terminated | step.truncated)):
             shapes = [episodes.shape(row) for row in rows.tolist()]
-            self.outcomes += self.task.outcomes(episodes.sim.memory, rows, shapes, step.terminated[rows])
+            self._outcomes += self.task.outcomes(episodes.sim.memory, rows, shapes, step.terminated[rows])
             observation[rows] = episodes.reset(rows)
         self.observation = torch.from_numpy(observation)
         self._steps += steps
-        if self._steps % _STEPS_A_TURN < steps:
+        if self._steps % self._steps_a_turn < steps:
             self._rotate()
 
 
-def tallied(collectors: Sequence[Collector]) -> dict[str, float]:
-    """Means over their steps since this was last asked."""
-    total = sum((each.tally for each in collectors), Counter[str]())
-    for collector in collectors:
-        collector.tally.clear()
+def figures(total: Counter[str]) -> dict[str, float]:
+    """Means over the steps of a collector's tally, or of the sum of several."""
     steps = max(total["steps"], 1)
     return {"reward": total["reward"] / steps, "losses_a_minute": 60 * CONTROL_HZ * total["failed"] / steps}

@@ -1,6 +1,7 @@
 """The run that distils a tracker into an embedding of the method `general`."""
 
 import copy
+from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
@@ -27,7 +28,7 @@ from shapegym.training.skills.export import export_embedding
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.updates import HORIZON
 from shapegym.training.tracker.clips import generated_reaches, training_clips
-from shapegym.training.tracker.collector import Collector, tallied
+from shapegym.training.tracker.collector import Collector, figures
 from shapegym.training.tracker.recovering import Recovering
 from shapegym.training.tracker.syllabus import Syllabus
 
@@ -101,7 +102,7 @@ class _Distillation:
         self._taught = 0 if self.student.agent.encoder.normalizer.count else _TAUGHT_ROLLOUTS
         make = partial(Collector, self.syllabus, shapes, recipe.envs // workers, task=Recovering)
         self._pool, self._collectors = pool, list(pool.map(make, [(*seed, index) for index in range(workers)]))
-        self._rollouts, self._tally = self._gather(), tallied(self._collectors)
+        self._rollouts = self._gather()
 
     def _gather(self) -> list[Future[Tensor]]:
         taught, self._taught = self._taught > 0, self._taught - 1
@@ -115,17 +116,17 @@ class _Distillation:
 
     def iterate(self) -> dict[str, float]:
         observations = torch.cat([rollout.result() for rollout in self._rollouts], dim=1)
-        for collector in self._collectors:
-            self.syllabus.record(collector.outcomes)
-            collector.outcomes.clear()
-        progress, self._tally = self.samples / self.recipe.student_samples, tallied(self._collectors)
+        progress, self._tally = self.samples / self.recipe.student_samples, Counter[str]()
+        for outcomes, tally in map(Collector.drain, self._collectors):
+            self.syllabus.record(outcomes)
+            self._tally.update(tally)
         self.record["samples"]["student"] += observations.shape[0] * observations.shape[1]
         self._rollouts = self._gather()
         return self.student.learn(observations, progress)
 
     def tally(self) -> dict[str, float]:
         """Of the last rollout."""
-        return self._tally
+        return figures(self._tally)
 
     def save(self, folder: Path) -> None:
         save_checkpoint(folder / CHECKPOINT_FILE, self.parts, self.record)

@@ -79,7 +79,7 @@ def _rehearsal(run: TrackerRun, syllabus: Syllabus) -> Batch:
     def gather(index: int) -> Batch:
         shapes = list(dict.fromkeys([BodyShape(), *run.shapes, *BODY_SHAPES[index % 2 :: 4]]))
         collector = Collector(syllabus, shapes, _REHEARSED_ENVS, (run.recipe.seed, index))
-        rollout = collector.collect(learner.actor, learner.deviation().detach(), _REHEARSED_STEPS)
+        rollout = collector.collect(learner.actor, learner.deviation().detach(), range(_REHEARSED_STEPS))
         batch = learner.prepare(rollout)
         return batch._replace(label=rollout.mean.flatten(0, 1), imitation=torch.ones_like(batch.value))
 

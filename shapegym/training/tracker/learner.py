@@ -1,4 +1,4 @@
-"""PPO for the tracker. Each thread of a pool gathers a rollout, and then computes the gradients from it."""
+"""PPO for the tracker. Each thread of a pool computes the gradients from one batch."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,8 @@ from shapegym.training.tracker.recipe import TrackerRecipe
 
 _CLIP, _CRITIC_RATE, _REFRESH = 0.3, 7e-4, 60
 _VALUE_SCALE = 3.0  # the value of earning 1 at every step
-_CHUNK = 768  # rows whose activations stay in the cache
+_CHUNK = 768  # rows whose activations stay in a CPU's cache
+_KL_ROWS = 1024
 
 
 class Batch(NamedTuple):
@@ -38,6 +39,9 @@ class Batch(NamedTuple):
     @classmethod
     def joined(cls, batches: Iterable["Batch"]) -> "Batch":
         return cls(*map(torch.cat, zip(*batches, strict=True)))
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(each.to(device) for each in self))
 
     def take(self, rows: Tensor) -> "Batch":
         return Batch(*(each.index_select(0, rows) for each in self))
@@ -77,7 +81,7 @@ class Learner(nn.Module):
     @torch.no_grad()
     def prepare(self, rollout: Rollout) -> Batch:
         """Generalised advantage estimation."""
-        gamma, deviation, count = self.recipe.gamma, self.deviation(), rollout.reward.shape[1]
+        gamma, deviation, count = self.recipe.gamma, rollout.deviation, rollout.reward.shape[1]
         values, final = torch.stack([*map(self._value, rollout.features)]), self._value(rollout.final_features)
         following = torch.cat([values[1:], final[None, -count:]]) * ~rollout.ended
         following[rollout.ended & ~rollout.failed] = final[:-count]
@@ -94,13 +98,11 @@ class Learner(nn.Module):
         columns = rollout.features, taken, density, gains, returns, torch.zeros_like(values), between
         return Batch(*(each.flatten(0, 1) for each in columns))
 
-    def _log_ratio(self, batch: Batch, correction: Tensor) -> Tensor:
-        return -((batch.label - correction) / self.deviation()).square().sum(dim=1) / 2 - batch.log_probability
-
     def _loss(self, batch: Batch) -> Tensor:
         """Summed over the rows."""
         correction = self.actor.network(batch.features)
-        ratio = self._log_ratio(batch, correction).clamp(max=5).exp()
+        log_probability = -((batch.label - correction) / self.deviation()).square().sum(dim=1) / 2
+        ratio = (log_probability - batch.log_probability).clamp(max=5).exp()
         gain = torch.minimum(ratio * batch.advantage, ratio.clamp(1 - _CLIP, 1 + _CLIP) * batch.advantage)
         miss = nn.functional.smooth_l1_loss(correction, batch.label, reduction="none", beta=0.3).sum(dim=1)
         # Under wide noise no reward can tell that high gains will chatter once the noise is gone.
@@ -118,8 +120,10 @@ class Learner(nn.Module):
                 random.integers(len(rehearsal.value), size=(len(batches), len(batches[0].value) // 2))
             )
             mixed = [Batch.joined([batch, rehearsal.take(rows)]) for batch, rows in zip(batches, draws, strict=True)]
+        some = torch.cat([each.features[:: 1 + len(batches) * len(each.value) // _KL_ROWS] for each in batches])
+        before = self._exact(some)
         self._descend(mixed, float(self.rate), self.recipe.epochs, self.recipe.minibatches, pool, random)
-        kl = float(np.mean([*pool.map(self._kl, batches)]))
+        kl = float(((self._exact(some) - before) / self.deviation().detach()).square().sum(dim=1).mean() / 2)
         self.rate.fill_(adapted_rate(float(self.rate), kl, self.recipe.kl * annealing(self.progress)))
         self._follow(self.recipe.averaging)
         return {"kl": kl, "rate": float(self.rate)}
@@ -142,9 +146,11 @@ class Learner(nn.Module):
         self.rate.fill_(2e-5)
 
     @torch.no_grad()
-    def _kl(self, batch: Batch) -> float:
-        some = batch.take(torch.arange(0, len(batch.value), 13))
-        return float(self._log_ratio(some, self.actor.network(some.features)).square().mean() / 2)
+    def _exact(self, features: Tensor) -> Tensor:
+        """The corrections without mixed precision, whose rounding is as large as an update under little noise."""
+        corrections = self.actor.network.eval()(features)
+        self.actor.train()
+        return corrections
 
     @torch.no_grad()
     def _follow(self, share: float) -> None:
@@ -165,7 +171,7 @@ class Learner(nn.Module):
 
         def gradients(batch: Batch, rows: Tensor) -> list[Tensor]:
             parts = []
-            for chunk in rows.chunk(-(-len(rows) // _CHUNK)):
+            for chunk in rows.to(self.rate.device).chunk(-(-len(rows) // _CHUNK) if self.rate.is_cpu else 1):
                 parts.append(torch.autograd.grad(self._loss(batch.take(chunk)) / size, parameters))
             return _summed(parts)
 

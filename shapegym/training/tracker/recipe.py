@@ -39,6 +39,8 @@ class TrackerRecipe:
     """Exploration at even intervals from the start to the end, as a share of each hinge's torque limit."""
     smoothness: float = 0.04
     """The weight of a loss on how the actor's corrections change from step to step."""
+    softness: float = 0.2
+    """The weight of the reward for little jerk, where the other terms add up to about 1."""
     averaging: float = 0.03
     """The share of each update's weights that goes into their running mean, which is what is exported."""
 
@@ -58,6 +60,10 @@ class TrackerRecipe:
             raise ValueError("Layer widths must be even: half of each mirrors the other half")
         for name in ("motions", "shapes", "actor_hidden", "critic_hidden", "noise"):  # lists, when read back from JSON
             object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @property
+    def reward_weights(self) -> dict[str, float]:
+        return {"softness": self.softness}
 
     def bodies(self) -> list[BodyShape]:
         return [*parse_shapes(self.shapes), *sample_avatars(self.avatars)]

@@ -42,10 +42,11 @@ class Syllabus:
         self._own: dict[BodyShape, np.ndarray] = {}
         self._cumulative: dict[BodyShape, np.ndarray] = {}
 
-    def restore(self, failure: Sequence[Sequence[float]]) -> None:
-        """Take the rates of an earlier run, unless its clips have since changed in length."""
-        if np.shape(failure) == self.failure.shape:
+    def restore(self, failure: np.ndarray) -> None:
+        """Take the rates of another syllabus, unless its clips differ in length."""
+        if failure.shape == self.failure.shape:
             self.failure[:] = failure
+            self._cumulative.clear()
 
     def draw(self, shapes: Sequence[BodyShape], random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """For each body, the index of a clip and how far through it to start, from 0 to 1."""

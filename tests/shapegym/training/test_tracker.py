@@ -1,5 +1,7 @@
 """The tracker's networks, its syllabus, and its commands at small sizes."""
 
+import multiprocessing
+
 import numpy as np
 import pytest
 import torch
@@ -16,6 +18,7 @@ from shapegym.training.symmetric import EvenOdd, SymmetricPerceptron
 from shapegym.training.tracker.collector import Collector, Rollout
 from shapegym.training.tracker.learner import Learner
 from shapegym.training.tracker.recipe import TrackerRecipe
+from shapegym.training.tracker.run import TrackerRun
 from shapegym.training.tracker.syllabus import Syllabus
 
 SMALL = "--motions walk --shapes base 1.5,1 --avatars 0 --envs 32 --actor-hidden 64 --critic-hidden 16 --threads 1"
@@ -41,7 +44,8 @@ def test_returns_stop_at_a_failure_and_continue_past_a_cut():
     learner._value = lambda features: features[:, 0]
     ended, failed = torch.tensor([[[1, 1, 0], [0, 0, 0]], [[1, 0, 0], [0, 0, 0]]], dtype=torch.bool)
     actions, final = torch.zeros(2, 3, 28), torch.tensor([[8.0], [2.0], [2.0], [2.0]])
-    batch = learner.prepare(Rollout(torch.rand(2, 3, 1), actions, actions, torch.ones(2, 3), ended, failed, final))
+    rollout = Rollout(torch.rand(2, 3, 1), actions, actions, torch.ones(2, 3), ended, failed, final, torch.ones(28))
+    batch = learner.prepare(rollout)
     reward = 1.5  # scaled so that earning 1 for ever is worth 3
     last = reward + 0.5 * 2
     assert batch.value.tolist() == pytest.approx([reward, reward + 0.5 * 8, reward + 0.5 * last, last, last, last])
@@ -56,13 +60,12 @@ def test_episodes_start_mostly_before_where_a_clip_is_lost():
 
 
 def test_bodies_rotate_through_the_simulations(monkeypatch):
-    monkeypatch.setattr("shapegym.training.tracker.collector._BODIES_AT_ONCE", 2)
-    monkeypatch.setattr("shapegym.training.tracker.collector._STEPS_A_TURN", 60)
+    monkeypatch.setattr("shapegym.training.tracker.collector._STEPS_A_BODY", 120)
     shapes = [BodyShape(legs, 1) for legs in (1, 0.75, 1.25, 1.5, 1.75)]
-    collector = Collector(Syllabus(resolve_clips(avatar.read_motion("walk").trim(0, 1))), shapes, 10, (0,))
+    collector = Collector(Syllabus(resolve_clips(avatar.read_motion("walk").trim(0, 1))), shapes, 10, (0,), at_once=2)
     actor, present = Learner(TrackerRecipe(actor_hidden=(8,), critic_hidden=(8,))).actor, []
     for _ in range(4):
-        collector.collect(actor, torch.zeros(28), 60)
+        collector.collect(actor, torch.zeros(28), range(60))
         present.append({collector.episodes.shape(row) for row in range(10)})
     assert all(len(now) == 3 and BodyShape() in now for now in present) and set().union(*present) == set(shapes)
 
@@ -103,3 +106,17 @@ def test_finetuning_starts_from_the_shipped_tracker_and_keeps_its_skills(tmp_pat
     assert report.success == 1 and report.trained_pieces == 1 and len(report.trained_shapes) == 1
     before, after = (shapegym.load_policy(name).contract for name in ("track", tmp_path / "run"))
     assert set(before["trained_clips"]) < set(after["trained_clips"])
+
+
+def test_worker_processes_feed_a_learner_on_a_device(tmp_path):
+    sizes = {"envs": 256, "horizon": 8, "actor_hidden": (64,), "critic_hidden": (16,), "rising_samples": 0}
+    recipe = TrackerRecipe(("walk",), ("base", "1.5,1"), 0, samples=16_000, distilled_samples=10_000, **sizes)
+    run = TrackerRun(recipe, threads=2, device=torch.device("cpu"))
+    before = run.learner.average.network.even[-1].weight.clone()
+    run.train(tmp_path, minutes=np.inf, checkpoint_seconds=np.inf)
+    record = read_record(tmp_path / "checkpoint.safetensors")
+    assert 16_000 <= record["samples"] < 16_000 + 2 * 256 * 8
+    losses, rates = ([point[name] for point in record["curve"]] for name in ("losses_a_minute", "rate"))
+    assert record["curve"][-1]["kl"] > 0 and min(rates) > 0 and losses[-1] < max(losses)
+    assert np.ptp(record["failure"]) > 0 and not torch.equal(before, run.learner.average.network.even[-1].weight)
+    assert not multiprocessing.active_children()
