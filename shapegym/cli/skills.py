@@ -1,19 +1,17 @@
 """`shapegym skills`"""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tyro
 
-from avatar.support.cores import usable_cores
 from avatar.support.extras import require_extra
 from shapegym.cli import figures
 from shapegym.cli.arguments import run_parser
 from shapegym.policies.skills import DECODER_FILE, ENCODER_FILE, skills_folder
-from shapegym.sim.simulators import Simulator
 from shapegym.training.skills.recipe import RECIPES, SkillRecipe, recipe_from
+from shapegym.training.skills.sitting import Sitting
 
 _OUT = Path("runs/skills")
 
@@ -23,21 +21,11 @@ class Train:
     """Train a skill embedding: a tracker of the clips, then an encoder and decoder that imitate it."""
 
     recipe: tyro.conf.OmitArgPrefixes[SkillRecipe]
+    sitting: tyro.conf.OmitArgPrefixes[Sitting]
     out: Path = _OUT
     """The run's folder. Pass it as `skills` once it holds decoder.onnx."""
     start: str | None = None
     """Fine-tune this embedding (a shipped one's name, or a run's folder) instead of starting from scratch."""
-    resume: bool = False
-    """Continue the run in that folder, with its settings unless others are given."""
-    minutes: float = float("inf")
-    """Stop after this long, even if samples are left."""
-    checkpoint_seconds: float = 60.0
-    workers: int = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) - 1)
-    """Processes that simulate, beside the one that learns."""
-    device: str = "cpu"
-    """Where the networks learn: cpu or cuda."""
-    simulator: Simulator = "mujoco"
-    """mujoco simulates on the CPU, whatever the device; jax and warp on the device, best with few --workers."""
 
 
 def _train(args: Sequence[str], prog: str) -> None:
@@ -59,22 +47,11 @@ def _train(args: Sequence[str], prog: str) -> None:
         recipe = recipe_from(SkillRecipe(**read_record(known.start / WEIGHTS_FILE)["recipe"]), known.method)
     if known.shapes and not known.resume:
         recipe = replace(recipe, avatars=0)
-    options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe))
-    if options.workers < 1:
-        raise ValueError(f"workers must be at least 1, not {options.workers}")
-    outputs = WEIGHTS_FILE, DECODER_FILE, ENCODER_FILE
-    with distributed.joined(cuda=options.device == "cuda"), claimed(options.out, options.resume, *outputs):
-        (distil if options.recipe.method == "general" else train_skills)(
-            options.recipe,
-            options.out,
-            start=known.start,
-            resume=options.resume,
-            minutes=options.minutes,
-            checkpoint_seconds=options.checkpoint_seconds,
-            workers=options.workers,
-            device=options.device,
-            simulator=options.simulator,
-        )
+    options = tyro.cli(Train, args=args, prog=prog, default=Train(recipe, Sitting()))
+    sitting, outputs = options.sitting, (WEIGHTS_FILE, DECODER_FILE, ENCODER_FILE)
+    train = distil if options.recipe.method == "general" else train_skills
+    with distributed.joined(cuda=sitting.device == "cuda"), claimed(options.out, sitting.resume, *outputs):
+        train(options.recipe, options.out, known.start, sitting)
     print(f"Saved {options.out}")
 
 

@@ -28,28 +28,18 @@ from shapegym.training.skills.playlist import KINDS
 from shapegym.training.skills.recipe import SkillRecipe
 from shapegym.training.skills.repertoire import read_clips
 from shapegym.training.skills.sampling import dealt, failure_weights
+from shapegym.training.skills.sitting import Sitting
 from shapegym.training.skills.tracker import TrackerLearner
 from shapegym.training.skills.tracking import Tracking
 
 
-def train_skills(
-    recipe: SkillRecipe,
-    folder: Path,
-    *,
-    start: Path | None = None,
-    resume: bool = False,
-    minutes: float = float("inf"),
-    checkpoint_seconds: float = 60.0,
-    workers: int = 1,
-    device: str = "cpu",
-    simulator: str = "mujoco",
-) -> None:
-    """Train into `folder`, from the weights in the folder `start` if given, until done or for `minutes`.
+def train_skills(recipe: SkillRecipe, folder: Path, start: Path | None, sitting: Sitting) -> None:
+    """Train into `folder`, from the weights in the folder `start` if given, until done or out of time.
 
     The caller has `claimed` the folder. Within `distributed.joined`, the processes share out `recipe.envs`, and
     the first writes the files.
     """
-    where = select_device(device)
+    where = select_device(sitting.device)
     torch.manual_seed(recipe.seed)
     torch.set_num_threads(1)  # the workers have the other cores
     torch.set_float32_matmul_precision("high" if where.type == "cuda" else "highest")
@@ -66,7 +56,7 @@ def train_skills(
     if recipe.teacher:
         load_checkpoint(skills_folder(recipe.teacher, WEIGHTS_FILE) / WEIGHTS_FILE, {"tracker": tracker})
     before: dict[str, Any] = {}
-    if resume:
+    if sitting.resume:
         record = before = load_checkpoint(latest_state(folder), parts)
     elif start is not None:
         before = load_checkpoint(start / WEIGHTS_FILE, learners, new="correction")
@@ -82,7 +72,7 @@ def train_skills(
         if samples["student"]:
             export_embedding(student.agent, folder, record)
 
-    loop = RunLoop(record, save, minutes, checkpoint_seconds)
+    loop = RunLoop(record, save, sitting.minutes, sitting.checkpoint_seconds)
     seed = (recipe.seed, sum(samples.values()))
     shapes = recipe.bodies(np.random.default_rng(seed))
     clips = read_clips(None if recipe.clips is None else Path(recipe.clips))
@@ -91,11 +81,11 @@ def train_skills(
     seen = before.get("trained_shapes") or [shape for shape, _ in before.get("body_weights", ())]
     record["trained_shapes"] = shapes_of_stages((shape.to_json() for shape in sorted(shapes)), seen)
     record["body_weights"] = [(shape.to_json(), weight) for shape, weight in zip(shapes, weights.tolist(), strict=True)]
-    engine = Engine.choose("cpu" if simulator == "mujoco" else device, simulator)
+    engine = Engine.choose("cpu" if sitting.simulator == "mujoco" else sitting.device, sitting.simulator)
     rank, simulated = distributed.rank(), dealt(shapes, weights, max(recipe.envs // distributed.size(), len(shapes)))
     own_seed = (*seed, rank, 1) if rank else seed
     agents = [agents[-1] for agents in actors.values()]
-    with closing(Collectors(recipe, agents, simulated, clips, workers, own_seed, engine)) as collectors:
+    with closing(Collectors(recipe, agents, simulated, clips, sitting.workers, own_seed, engine)) as collectors:
         for name, learner in learners.items():
             total = getattr(recipe, f"{name}_samples")
             if samples[name] < total and not loop.out_of_time:

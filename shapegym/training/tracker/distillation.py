@@ -26,6 +26,7 @@ from shapegym.training.loop import RunLoop
 from shapegym.training.skills.distillation import StudentLearner
 from shapegym.training.skills.export import export_embedding
 from shapegym.training.skills.recipe import SkillRecipe
+from shapegym.training.skills.sitting import Sitting
 from shapegym.training.skills.updates import HORIZON
 from shapegym.training.tracker.clips import generated_reaches, training_clips
 from shapegym.training.tracker.collector import Collector, figures
@@ -36,29 +37,18 @@ _TAUGHT_ROLLOUTS = 6  # in which the teacher acts for a new student
 _CHUNK = 512  # rows whose activations stay in the cache
 
 
-def distil(
-    recipe: SkillRecipe,
-    folder: Path,
-    *,
-    start: Path | None = None,
-    resume: bool = False,
-    minutes: float = float("inf"),
-    checkpoint_seconds: float = 60.0,
-    workers: int = 1,
-    device: str = "cpu",
-    simulator: str = "mujoco",
-) -> None:
+def distil(recipe: SkillRecipe, folder: Path, start: Path | None, sitting: Sitting) -> None:
     """As `train_skills`. The workers are threads."""
-    if (device, simulator, distributed.size()) != ("cpu", "mujoco", 1):
+    if (sitting.device, sitting.simulator, distributed.size()) != ("cpu", "mujoco", 1):
         raise ValueError("general trains in one process on the CPU: leave out --device, --simulator and torchrun")
     run = _Distillation(recipe)
-    if resume:
+    if sitting.resume:
         run.record = load_checkpoint(latest_state(folder), run.parts)
     elif start is not None:
         before = load_checkpoint(start / WEIGHTS_FILE, {"student": run.student})
         run.record |= {key: before[key] for key in ("trained_shapes", "trained_clips")}
-    loop = RunLoop(run.record, partial(run.save, folder), minutes, checkpoint_seconds)
-    workers = min(workers, recipe.envs)
+    loop = RunLoop(run.record, partial(run.save, folder), sitting.minutes, sitting.checkpoint_seconds)
+    workers = min(sitting.workers, recipe.envs)
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
         run.begin(pool, workers)
         loop.train(run, recipe.student_samples, stage="student")
