@@ -33,7 +33,7 @@ def test_a_student_meets_falls_and_restarts_only_between_skill_steps(monkeypatch
     seen = collector.collect_held(lambda now, _: torch.tensor(STANDING_POSE + ACTION_SCALE * tracker(now.numpy())), 140)
     rising = seen[:, :, blocks["rising"]][..., 0].numpy()
     assert ((rising[30] == 1) & (rising[-1] == 0)).sum() >= 3
-    assert len(collector.outcomes) > 4 and not np.any(collector.episodes.clock % HOLD)
+    assert len(collector.drain()[0]) > 4 and not np.any(collector.episodes.clock % HOLD)
 
 
 def test_the_tracker_follows_generated_reaches():
