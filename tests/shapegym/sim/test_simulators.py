@@ -1,8 +1,9 @@
 """One contract on MuJoCo and on both of MJX's implementations, which run on the CPU here.
 
-Every batch has the same size, because MJX compiles anew for each.
+Whatever steps on MJX is in this file, with batches of one size: each process and each size would compile it anew.
 """
 
+import os
 import pickle
 from importlib import import_module
 
@@ -11,7 +12,9 @@ import jax
 import numpy as np
 import pytest
 import torch
+import warp
 
+import avatar
 import shapegym
 import shapegym.sb3
 from shapegym import BODY_SHAPES
@@ -22,6 +25,18 @@ from shapegym.sim.state import Push
 from shapegym.tasks.getup import GetUp
 from shapegym.tasks.location import Location
 from shapegym.tasks.reach import Reach
+from shapegym.training.skills.random_latents import RandomLatents
+from shapegym.training.skills.starts import Starts
+from shapegym.training.skills.tracking import Tracking
+
+# These tests take few steps, so they spend less on optimising each compilation.
+if jax.__version__.startswith("0.10."):  # XLA's flags come and go, and one that it does not know ends the process
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+        " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+    )
+warp.config.optimization_level, warp.config.cpu_compiler_flags, warp.config.enable_backward = 1, "", False
 
 COUNT = len(BODY_SHAPES)
 REST = np.zeros((COUNT, 28))
@@ -155,6 +170,20 @@ def test_a_task_with_a_memory_runs_on_mjx_as_on_mujoco_and_repeats_from_a_saved_
     assert np.median(np.abs(here.observation - there.observation).max(axis=1)) < 5e-3
     ours.set_state(saved)
     np.testing.assert_array_equal([ours.step(REST) for _ in range(3)][-1].observation, here.observation)
+
+
+def test_the_tasks_of_a_skill_run_step_on_mjx_as_on_mujoco():
+    clips = [avatar.read_motion("walk").trim(0, 4), avatar.read_motion("get-up").trim(0.2, 2.8)]
+    starts = Starts([shapegym.BodyShape()] * COUNT, clips, (0,))
+    for task in (Tracking(starts), RandomLatents(starts, 6)):
+        ours, theirs = (Episodes(task, COUNT, shapes="base", simulator=name, threads=1) for name in ("jax", "mujoco"))
+        for episodes in (ours, theirs):
+            episodes.seed(range(COUNT))
+            episodes.reset()
+        ours.set_state(theirs.get_state())
+        here, there = (episodes.step(REST, observe=False) for episodes in (ours, theirs))
+        assert np.median(np.abs(here.reward - there.reward)) < 0.01
+        assert ours.observation().shape == theirs.observation().shape
 
 
 def test_the_command_trains_on_mjx(tmp_path):

@@ -178,13 +178,3 @@ def test_under_random_latents_a_body_that_begins_on_the_ground_has_seven_seconds
     lying = np.flatnonzero(episodes.sim.state().relative_height < 0.25)[:3]
     ends = [episodes.step(np.zeros((3, 28)), lying, observe=False).terminated for _ in range(211)]
     assert not np.any(ends[:-1]) and ends[-1].all()
-
-
-def test_both_run_on_mjx_as_on_the_cpu(starts):
-    pytest.importorskip("mujoco.mjx")
-    for task in (Tracking(starts), RandomLatents(starts, 6)):
-        own, other = begin(task), begin(task, simulator="jax")
-        other.set_state(own.get_state())
-        steps = [episodes.step(np.zeros((COUNT, 28)), observe=False) for episodes in (own, other)]
-        assert np.median(np.abs(steps[0].reward - steps[1].reward)) < 0.01
-        assert other.observation().shape == own.observation().shape
