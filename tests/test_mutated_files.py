@@ -7,9 +7,12 @@ import numpy as np
 import onnx
 import pytest
 import trimesh
+from PIL import Image
+from pypcd4 import Encoding, PointCloud
 
 import avatar
 import shapegym
+from avatar.fitting.inputs.depth_camera import unproject
 from avatar.fitting.inputs.scans import read_scan
 from avatar.fitting.result import Fit, load_fit
 from avatar.training.bodies.smpl_file import read_smpl
@@ -34,6 +37,23 @@ def test_meshes(fuzz, tmp_path, name):
     path = tmp_path / name
     trimesh.creation.icosahedron().export(path, **({"encoding": path.stem} if path.suffix == ".ply" else {}))
     fuzz(path, {"ascii.ply": "text", "mesh.glb": "glb"}.get(name, "bytes"), lambda: read_scan(path, 100))
+
+
+@pytest.mark.parametrize("name", ["text.pcd", "binary.pcd", "grid.npy", "depth.npy", "depth.png"])
+def test_depth_frames(fuzz, tmp_path, name):
+    path, intrinsics = tmp_path / name, (20, 20, 9, 9)
+    depth = np.random.default_rng(0).integers(1000, 2000, (18, 18), np.uint16)
+    grid = unproject(depth, intrinsics)[0].astype(np.float32)
+    if path.suffix == ".pcd":
+        cloud = PointCloud.from_xyz_points(grid.reshape(-1, 3))
+        cloud.metadata.width = cloud.metadata.height = 18
+        cloud.save(path, Encoding.ASCII if path.stem == "text" else Encoding.BINARY)
+    elif path.suffix == ".npy":
+        np.save(path, grid if path.stem == "grid" else depth / 1000)
+    else:
+        Image.fromarray(depth).save(path)
+    assert read_scan(path, intrinsics=intrinsics).camera is not None
+    fuzz(path, "text" if name == "text.pcd" else "bytes", lambda: read_scan(path, intrinsics=intrinsics))
 
 
 def test_characters(fuzz, tmp_path):

@@ -8,5 +8,7 @@ MAX_DEPTH = 100
 #: seconds from one key to the next.
 MAX_JOINT_FRAMES = 40_000_000
 MAX_KEY_GAP = 300
+#: Over all the channels of a glTF animation, which may share their data.
+MAX_KEYS = 40_000_000
 #: Characters in a line, and in a BVH hierarchy or an ASF file.
 MAX_TEXT = 4_000_000

@@ -22,7 +22,8 @@ def reading(path: str | os.PathLike[str], kind: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             raise
-        raise ValueError(f"{path} is not {kind}: {str(error) or type(error).__name__}") from None
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+        raise ValueError(f"{path} is not {kind}: {cause}") from None
 
 
 def split_fragment(path: str | os.PathLike[str]) -> tuple[Path, str | None]:

@@ -19,6 +19,8 @@ from avatar.support.files import atomic_path, reading
 VERTEX_DATA, INDEX_DATA = 34962, 34963
 #: Sparse, compressed and repeated data can describe far more than the file's own size.
 MAX_BYTES = 2 * 1024**3
+#: Of an accessor that the file does not store, and that is zero except for any sparse entries.
+MAX_UNSTORED = 10_000_000
 _DTYPES = {5120: "<i1", 5121: "<u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
 _MESHOPT = ("EXT_meshopt_compression", "KHR_meshopt_compression")
@@ -112,8 +114,12 @@ class Glb:
         check_size(shape[0] * shape[1] * dtype.itemsize)
         if unpacked is not None:
             values = unpacked.astype(dtype).reshape(-1, shape[1])
+        elif "bufferView" in accessor:
+            values = self._elements(accessor, dtype, shape)
+        elif shape[0] > MAX_UNSTORED:
+            raise ValueError(f"accessor {index} has {shape[0]:,} elements and no data; the limit is {MAX_UNSTORED:,}")
         else:
-            values = self._elements(accessor, dtype, shape) if "bufferView" in accessor else np.zeros(shape, dtype)
+            values = np.zeros(shape, dtype)
         if sparse := accessor.get("sparse"):
             indices, count = sparse["indices"], sparse["count"]
             rows = self._elements(indices, np.dtype(_DTYPES[indices["componentType"]]), (count, 1))[:, 0]
@@ -208,5 +214,9 @@ def validating(kind: str = "glTF") -> Iterator[None]:
     """Turn whatever a damaged document leads to into a ValueError."""
     try:
         yield
-    except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+    except KeyError as error:
+        raise ValueError(f"it is not valid {kind}: {error} is missing, or is not a value that it allows") from None
+    except (TypeError, AttributeError) as error:
+        raise ValueError(f"it is not valid {kind}: a value is of the wrong type ({error})") from None
+    except (LookupError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"it is not valid {kind}: {error!r}") from None

@@ -1,6 +1,7 @@
 """A seeded mutation fuzzer for file readers. `--fuzz 5000` runs that many cases a file instead of a few."""
 
 import json
+import os
 import random
 import re
 import signal
@@ -92,8 +93,16 @@ class OverTime(BaseException):
     pass
 
 
+def ran_out_of_memory(error):
+    """Readers turn any error into a ValueError, which would hide an attempt to take more than the cap."""
+    return error is not None and (isinstance(error, MemoryError) or ran_out_of_memory(error.__context__))
+
+
 @contextmanager
 def capped():
+    """Allow the block only `SECONDS` and `BYTES`."""
+    if not Path("/proc/self/statm").exists():
+        pytest.skip("memory is capped on Linux only")
     import resource
 
     def stop(*_):
@@ -103,6 +112,7 @@ def capped():
     held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (held + BYTES, limits[1]))
     signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
+    children = os.times().children_user
     try:
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
             yield
@@ -110,27 +120,30 @@ def capped():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, handler)
         resource.setrlimit(resource.RLIMIT_AS, limits)
+        if os.times().children_user > children + SECONDS:
+            raise OverTime
 
 
 @pytest.fixture
 def fuzz(request):
-    """fuzz(path, kind, read): however `path` is mutated, `read()` returns or raises a ValueError that names it."""
-    if not Path("/proc/self/statm").exists():
-        pytest.skip("memory is capped on Linux only")
+    """fuzz(path, kind, read): however `path` is damaged, `read()` returns or raises a ValueError that names it."""
 
     def run(path, kind, read):
         original, faults, refused = path.read_bytes(), {}, 0
         read()
         for case in range(request.config.getoption("fuzz")):
             rng, data = random.Random(case), original
-            for _ in range(rng.choice((1, 1, 2, 4))):
-                data = MUTATORS[kind](data, rng)
+            if case % 10 == 9:
+                data = data[: rng.randrange(len(data))]
+            else:
+                for _ in range(rng.choice((1, 1, 2, 4))):
+                    data = MUTATORS[kind](data, rng)
             path.write_bytes(data)
             try:
                 with capped():
                     read()
             except (Exception, OverTime) as error:
-                if isinstance(error, ValueError) and path.stem in str(error):
+                if isinstance(error, ValueError) and path.stem in str(error) and not ran_out_of_memory(error):
                     refused += 1
                     continue
                 ours = [

@@ -120,7 +120,7 @@ def read_cameras(path: str | os.PathLike[str]) -> list[Camera]:
 def _tables(content: Any) -> list[Camera]:
     if isinstance(content, dict):
         content = [content] if "matrix" in content else [each for name, each in content.items() if name != "metadata"]
-    if not content:
+    if not content or not isinstance(content, list):
         raise ValueError("it holds no cameras")
     cameras = []
     for number, table in enumerate(content, 1):
@@ -130,7 +130,8 @@ def _tables(content: Any) -> list[Camera]:
         if table.get("fisheye"):
             raise ValueError(f"camera {number} has a fisheye lens; undistort its keypoints first")
         pose = table.get("rotation"), table.get("translation")
-        cameras.append(Camera(table["matrix"], *pose, table.get("distortions", ())))
+        with reading(f"camera {number}", "valid"):
+            cameras.append(Camera(table["matrix"], *pose, table.get("distortions", ())))
     return cameras
 
 
@@ -140,8 +141,9 @@ def _qualisys(root: ElementTree.Element) -> list[Camera]:
     elements = [each for each in elements if "video" in each.get("model", "").lower()] or elements
     cameras = []
     for element in elements:
+        parts = {part.tag: part for part in element}
         pose, lens, crop = (
-            {name: float(value) for name, value in element.findall(tag)[0].items()}
+            {name: float(value) for name, value in parts[tag].items()}
             for tag in ("transform", "intrinsic", "fov_video")
         )
         intrinsics = [lens[name + axis] / _SUBPIXELS for name in ("focalLength", "centerPoint") for axis in "UV"]

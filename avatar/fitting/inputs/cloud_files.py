@@ -11,8 +11,9 @@ from typing import BinaryIO
 
 import numpy as np
 import trimesh
-from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
 
+from avatar.fitting.inputs.npy import open_npy
 from avatar.fitting.inputs.ply import Ply
 from avatar.fitting.inputs.tables import ROWS, Layout, parse_rows, table_rows
 from avatar.gltf.surface import read_surface
@@ -99,14 +100,11 @@ def _pts(file: BinaryIO, path: Path) -> Iterator[np.ndarray]:
 
 
 def _npy(file: BinaryIO, path: Path) -> np.ndarray:
-    if file.read(6) != np.lib.format.MAGIC_PREFIX:
-        raise ValueError("this is not a .npy file")
-    with reading("this", "a readable .npy file"):
-        return np.load(path, mmap_mode="r", allow_pickle=False)
+    return open_npy(path)
 
 
 def _png(file: BinaryIO, path: Path) -> np.ndarray:
-    with reading("this", "a readable PNG file"), Image.open(file, formats=["PNG"]) as image:
+    with reading("this", "a readable PNG file"), PngImageFile(file) as image:
         if image.mode == "I;16" and image.width * image.height <= MAX_PIXELS:
             return np.asarray(image)
     if image.mode == "I;16":
@@ -122,8 +120,11 @@ def _pcd(file: BinaryIO, path: Path) -> np.ndarray:
         top = file.read(1 << 16)
         if not (end := re.search(rb"(?m)^DATA (\w+)[ \r]*\n", top)):
             raise ValueError("it has no header that ends in a DATA line")
-        header = MetaData.parse_header(top[: end.end()].decode().splitlines())
-        width = sum(size * count for size, count in zip(header.size, header.count, strict=True))
+        try:
+            header = MetaData.parse_header(top[: end.end()].decode().splitlines())
+            width = sum(size * count for size, count in zip(header.size, header.count, strict=True))
+        except ValueError:
+            raise ValueError("its header lacks a sound FIELDS, SIZE, TYPE, COUNT, WIDTH, POINTS or DATA line") from None
         packed = int.from_bytes(top[end.end() + 4 : end.end() + 8], "little") if b"compressed" in end[1] else 0
         if max(header.points * width, packed, path.stat().st_size) > MAX_MESH_BYTES or width > 1 << 14:
             raise ValueError(f"its points take over {MAX_MESH_BYTES:,} bytes; save them as PLY")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from avatar.fitting.inputs.keypoint_limits import check_counts
 from avatar.support.files import reading
 
 _SURE = 0.2  # the confidence of keypoints that say who is who
@@ -22,13 +23,23 @@ Detections = Mapping[int, Sequence[np.ndarray]]
 
 def openpose_people(content: Any) -> list[np.ndarray]:
     """The people in one of OpenPose's frames: in space if it has reconstructed them, or else in the picture."""
+    people = content.get("people") if isinstance(content, dict) else None
+    if not isinstance(people, list) or not all(isinstance(person, dict) for person in people if person):
+        raise ValueError('its "people" must be a list of objects')
     return [
-        np.array(person["pose_keypoints_3d"], float).reshape(-1, 4)
+        _rows(person["pose_keypoints_3d"], 4)
         if person.get("pose_keypoints_3d")
-        else np.array(person.get("pose_keypoints_2d", person.get("pose_keypoints")), float).reshape(-1, 3)
-        for person in content["people"]
+        else _rows(person.get("pose_keypoints_2d", person.get("pose_keypoints")), 3)
+        for person in people
         if person
     ]
+
+
+def _rows(values: Any, width: int) -> np.ndarray:
+    try:
+        return np.array(values, float).reshape(-1, width)
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError(f"a person's keypoints must be a list of {width} numbers each, not {values!r:.40}") from None
 
 
 def openpose_folder(files: Sequence[Path]) -> Detections:
@@ -46,27 +57,26 @@ def openpose_folder(files: Sequence[Path]) -> Detections:
 def coco_results(content: Sequence[Any]) -> Detections:
     """COCO's list of results, as AlphaPose writes it for a video."""
     frames = defaultdict(list)
-    for entry in content:
-        frames[_frame_number(Path(str(entry["image_id"])).stem)].append(
-            np.array(entry["keypoints"], float).reshape(-1, 3)
-        )
+    for index, entry in enumerate(content):
+        if not isinstance(entry, dict) or not entry.keys() >= {"image_id", "keypoints"}:
+            raise ValueError(f'result {index} needs "image_id" and "keypoints"')
+        frames[_frame_number(Path(str(entry["image_id"])).stem)].append(_rows(entry["keypoints"], 3))
     return frames
 
 
 def _frame_number(name: str) -> int:
-    if not (numbers := re.findall(r"\d+", name)):
-        raise ValueError(f"the name {name!r} holds no frame number")
+    if not (numbers := re.findall(r"\d+", name)) or len(numbers[-1]) > 30:
+        raise ValueError(f"the name {name!r:.80} holds no frame number")
     return int(numbers[-1])
 
 
-def main_person(frames: Detections, most: int) -> np.ndarray:
-    """(T, K, D + 1) the person who appears largest, followed from there through at `most` so many frames."""
+def main_person(frames: Detections) -> np.ndarray:
+    """(T, K, D + 1) the person who appears largest, followed from there through the frames."""
     first, count = min(frames), max(frames) - min(frames) + 1
-    if count > most:
-        raise ValueError(f"its frame numbers span {count:,}, and the limit is {most:,}")
     people = [(number, person) for number in frames for person in frames[number] if person.size]
     if len(shapes := {person.shape for _, person in people}) != 1:
         raise ValueError("its people have different numbers of keypoints" if shapes else "it shows nobody")
+    check_counts(count, len(people[0][1]))
     if any((np.abs(person) > 1e9).any() for _, person in people):
         raise ValueError("it has coordinates beyond 1e9")
     start, chosen = max(people, key=lambda each: _size(each[1]) * np.nansum(each[1][:, -1]))

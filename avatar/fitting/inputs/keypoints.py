@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from avatar.fitting.inputs.detections import coco_results, main_person, openpose_folder, openpose_people
+from avatar.fitting.inputs.keypoint_limits import MAX_BYTES, MAX_FRAMES, check_counts
 from avatar.fitting.inputs.markers import Markers, read_c3d, read_trc
+from avatar.fitting.inputs.npy import open_npy
 from avatar.runtime.inputs import LIMIT
 from avatar.support.files import reading
 
-MAX_FRAMES = 100_000
-MAX_BYTES = 500_000_000
 SUFFIXES = (".c3d", ".trc", ".json", ".npy")
 
 
@@ -45,7 +45,7 @@ def read_keypoints(path: str | os.PathLike[str], *, pixels: bool = False, subjec
             raise ValueError(f"{path} must hold from 1 to {MAX_FRAMES:,} of OpenPose's .json files, not {len(files):,}")
         frames = openpose_folder(files)
         with reading(path, "a folder of keypoints"):
-            return replace(_detected(main_person(frames, MAX_FRAMES)), first=min(frames))
+            return replace(_detected(main_person(frames)), first=min(frames))
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"{path} is over {MAX_BYTES:,} bytes, which is the limit for keypoints")
     with reading(path, "a file of keypoints"):
@@ -53,9 +53,9 @@ def read_keypoints(path: str | os.PathLike[str], *, pixels: bool = False, subjec
             case ".c3d":
                 return _of_subject(read_c3d(path), subject)
             case ".trc":
-                return _of_subject(read_trc(path, MAX_FRAMES), subject)
+                return _of_subject(read_trc(path), subject)
             case ".npy":
-                return _of_values(np.load(path, mmap_mode="r"), pixels)
+                return _of_values(open_npy(path), pixels)
             case ".json":
                 return _of_json(json.loads(path.read_bytes()), pixels)
         raise ValueError(f"its name must end in {', '.join(SUFFIXES)}")
@@ -98,9 +98,9 @@ def _of_source(source: Any, pixels: bool) -> Keypoints:
 
 def _of_json(content: Any, pixels: bool) -> Keypoints:
     if isinstance(content, dict) and "people" in content:
-        return _detected(main_person({0: openpose_people(content)}, 1))
+        return _detected(main_person({0: openpose_people(content)}))
     if isinstance(content, list) and content and isinstance(content[0], dict) and "image_id" in content[0]:
-        return replace(_detected(main_person(frames := coco_results(content), MAX_FRAMES)), first=min(frames))
+        return replace(_detected(main_person(frames := coco_results(content))), first=min(frames))
     return _of_values(content, pixels)
 
 
@@ -109,6 +109,7 @@ def _detected(values: np.ndarray) -> Keypoints:
 
 
 def _of_subject(markers: Markers, subject: str | None) -> Keypoints:
+    check_counts(*markers.points.shape[:2])
     owners, _, names = zip(*(label.strip().rpartition(":") for label in markers.labels), strict=True)
     subjects = [owner for owner in dict.fromkeys(owners) if owner and owners.count(owner) > 5]
     if (subject is None and len(subjects) > 1) or (subject is not None and subject not in subjects):
@@ -125,12 +126,17 @@ def _of_subject(markers: Markers, subject: str | None) -> Keypoints:
 def _of_values(values: Any, pixels: bool) -> Keypoints:
     labels = None
     if isinstance(values, Mapping):
-        labels, values = tuple(map(str, values)), np.stack(_alike(list(values.values()), pixels), axis=-2)
+        check_counts(1, len(values))
+        labels, values = tuple(map(str, values)), _alike(list(values.values()), pixels)
+        check_counts(values[0][..., 0].size, len(values))
+        values = np.stack(values, axis=-2)
     elif isinstance(values, list | tuple) and values and all(isinstance(frame, Mapping) for frame in values):
         names = list(dict.fromkeys(name for frame in values for name in frame))
+        check_counts(len(values), len(names))
         rows = _alike([frame.get(name) for frame in values for name in names], pixels)
         labels, values = tuple(map(str, names)), np.reshape(rows, (len(values), len(names), -1))
-    array, size = _floats(values), 2 if pixels else 3
+    # An array may be a file that is not yet read, so it is copied only once its shape is known to be right.
+    array, size = values if isinstance(values, np.ndarray) else _floats(values), 2 if pixels else 3
     if array.ndim in (2, 3) and array.shape[-1] == 2 and not pixels:
         raise ValueError(_NEED_CAMERAS)
     if array.ndim not in (2, 3) or array.shape[-1] not in (size, size + 1) or not array.size:
@@ -138,8 +144,8 @@ def _of_values(values: Any, pixels: bool) -> Keypoints:
             f"keypoints must have shape (K, D) or (T, K, D), where D is {size} or {size + 1}: {array.shape}"
         )
     array = array.reshape(1, -1, *array.shape[-2:])
-    if array.shape[1] > MAX_FRAMES:
-        raise ValueError(f"there are {array.shape[1]:,} frames of keypoints, and the limit is {MAX_FRAMES:,}")
+    check_counts(*array.shape[1:3])
+    array = _floats(array)
     array[np.isinf(array)] = np.nan
     if (np.abs(array) > LIMIT).any():
         raise ValueError(f"keypoints must have no magnitude over {LIMIT:g}")
@@ -168,7 +174,8 @@ def _alike(entries: Sequence[Any], pixels: bool) -> list[np.ndarray]:
     if len({a.shape[:-1] for a in given}) != 1 or any(a.shape[-1:] not in ((size,), (size + 1,)) for a in given):
         raise ValueError(f"each name needs {size} coordinates and perhaps a confidence, for the same number of frames")
     ones = np.ones((*given[0].shape[:-1], size + 1))
-    return [ones * np.nan if a is None else np.concatenate([a, ones], axis=-1)[..., : size + 1] for a in arrays]
+    missing = ones * np.nan
+    return [missing if a is None else np.concatenate([a, ones], axis=-1)[..., : size + 1] for a in arrays]
 
 
 def _check_scale(points: np.ndarray, pixels: bool) -> None:
@@ -188,9 +195,8 @@ def _stacked(views: Sequence[Keypoints]) -> Keypoints:
     # Files that are numbered alike are matched by number. Arrays start together.
     first = min(view.first for view in views)
     frames = max(view.first - first + view.points.shape[1] for view in views)
-    if frames > MAX_FRAMES:
-        raise ValueError(f"the cameras' frame numbers span {frames:,}, and the limit is {MAX_FRAMES:,}")
-    points = np.full((len(views), frames, len(labels or views[0].points[0, 0]), 2), np.nan)
+    check_counts(frames, count := len(labels or views[0].points[0, 0]), len(views))
+    points = np.full((len(views), frames, count, 2), np.nan)
     confidences = np.zeros(points.shape[:3])
     for view, own, sure in zip(views, points, confidences, strict=True):
         rows = slice(view.first - first, view.first - first + view.points.shape[1])

@@ -4,11 +4,13 @@ import csv
 import io
 import subprocess
 import sys
-from itertools import dropwhile
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from avatar.fitting.inputs.keypoint_limits import check_counts
 
 _UNITS = {"mm": 0.001, "cm": 0.01, "dm": 0.1, "m": 1.0, "in": 0.0254, "ft": 0.3048}
 _PATIENCE = 20  # seconds to read a C3D file, and one more for each megabyte
@@ -37,29 +39,31 @@ def read_c3d(path: Path) -> Markers:
     return Markers(content["labels"].tolist(), content["points"], float(content["fps"]), unit)
 
 
-def read_trc(path: Path, most: int) -> Markers:
-    """A table of at most so many frames. A gap is three empty cells, so only the delimiters say which marker it is."""
+def read_trc(path: Path) -> Markers:
+    """A gap is three empty cells, so only the delimiters say which marker it is."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         top = [file.readline() for _ in range(_TOP)]
         start = next((row for row, line in enumerate(top) if line.lstrip(' "').lower().startswith("frame#")), None)
         if start is None:
             raise ValueError(f"none of its first {_TOP} lines starts with Frame#, in UTF-8 text")
         delimiter = next((each for each in "\t;," if each in top[start]), " ")
-        lines = [*top, *file] if delimiter != " " else [" ".join(line.split()) for line in (*top, *file)]
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
-    header = [row for row in rows[:start] if any(row)]
-    facts = {name.lower(): value for name, value in zip(*header[-2:], strict=False)} if len(header) > 1 else {}
-    labels = [label for label in rows[start][2:] if label]
-    table = [(number, row) for number, row in enumerate(rows[start + 1 :], start + 2) if any(row)]
-    table = list(dropwhile(lambda entry: not entry[1][0][:1].isdigit(), table))  # X1 Y1 Z1, or units
+        lines = chain(top, file) if delimiter != " " else (" ".join(line.split()) for line in chain(top, file))
+        rows = ([cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter))
+        header = [row for row in islice(rows, start) if any(row)]
+        facts = {name.lower(): value for name, value in zip(*header[-2:], strict=False)} if len(header) > 1 else {}
+        labels, table = [label for label in next(rows, [])[2:] if label], []
+        filled = ((number, row) for number, row in enumerate(rows, start + 2) if any(row))
+        for number, row in dropwhile(lambda entry: not entry[1][0][:1].isdigit(), filled):  # X1 Y1 Z1, or units
+            table.append(np.array(_numbers(row, 2 + 3 * len(labels), number)))
+            if not abs(table[-1][0]) < 1e15 or (len(table) > 1 and table[-1][0] < table[-2][0] + 1):
+                raise ValueError(f"its frame numbers must rise, but line {number:,} has {row[0][:20]!r}")
+            check_counts(table[-1][0] - table[0][0] + 1, len(labels))
     if not labels or not table:
         raise ValueError("it has no markers, or no frames")
-    values = np.array([_numbers(row, 2 + 3 * len(labels), number) for number, row in table])
+    values = np.array(table)
     if len(table) < _numbers([facts.get("numframes", "")], 1, start)[0] - 1:  # writers differ by one
         raise ValueError(f"it is cut short, with {len(table):,} of its {facts['numframes']} frames")
     frames = values[:, 0] - values[0, 0]
-    if not (np.diff(frames) >= 1).all() or not frames[-1] < most:
-        raise ValueError(f"its frame numbers must rise, and span at most {most:,}")
     points = np.full((int(frames[-1]) + 1, len(labels), 3), np.nan)
     points[frames.astype(int)] = values[:, 2:].reshape(len(table), -1, 3)
     return Markers(

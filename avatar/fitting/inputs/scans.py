@@ -27,7 +27,7 @@ class Scan:
     points: np.ndarray  #: (N, 3) a uniform sample of a cloud's finite rows, or of a mesh's area.
     normals: np.ndarray | None  #: (N, 3) of a mesh's triangles. A cloud has none.
     total: int  #: The source's finite points or vertices.
-    dropped: int  #: Its rows that were not finite, or its pixels with no return.
+    dropped: int  #: Its rows that were not finite numbers, or its pixels with no return.
     camera: DepthCamera | None = (
         None  #: That recorded it, if the source was a depth image or a camera's grid of points.
     )

@@ -10,9 +10,13 @@ import numpy as np
 
 ROWS = 200_000  # read at once
 _TOP = 100  # lines, within which the table must start
+_MAX_LINE = 100_000  # characters
 _COMMENT = re.compile(r"(?m)^[ \t]*(?:#|//).*|[ \t]#.*")
 _NUMBER = re.compile(r"(?i)[-+]?((\d[\d.,]*\d|\d\.?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)")
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
+_SUMMARIES = ("total", "subtotal", "grand total", "sum", "mean", "average")  # a spreadsheet's labels for such rows
+_SUMMARY = re.compile(rf"(?:{'|'.join(_SUMMARIES)})s?:?")
+_PANDAS = re.compile(r"(,?)0,1,2(,3[,\d]*)?\s*")  # its default names
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,11 @@ def table_rows(lines: Iterable[str]) -> Iterator[np.ndarray]:
     """Blocks (n, 3) of the columns that a header names x, y and z, or else of the first three."""
     lines = iter(lines)
     top = list(islice(lines, 2 * _TOP))
+    if max(map(len, top), default=0) > _MAX_LINE:
+        raise ValueError(f"it has a line of over {_MAX_LINE:,} characters, where each point should have its own")
     start, layout = _find_table(top)
+    titles = _without_summaries("".join(top[:start]), layout).split("\n")
+    yield np.full((sum(_is_damaged_row(line, layout) for line in titles), 3), np.nan)
     for rows in parse_rows(chain(top[start:], lines), layout, start + 1):
         _check_thousands(rows)
         yield rows
@@ -39,6 +47,7 @@ def parse_rows(lines: Iterable[str], layout: Layout, number: int) -> Iterator[np
     while block := "".join(islice(lines, ROWS)):
         if "#" in block or "//" in block:
             block = _COMMENT.sub("", block)
+        block = _without_summaries(block, layout)
         # Where something else separates the values, a comma is a decimal comma.
         text = block.replace(",", ".") if layout.delimiter != "," and "." not in block else block
         try:
@@ -48,6 +57,25 @@ def parse_rows(lines: Iterable[str], layout: Layout, number: int) -> Iterator[np
         except ValueError:
             yield _parse_by_cell(block.split("\n"), layout, number)
         number += ROWS
+
+
+def _without_summaries(block: str, layout: Layout) -> str:
+    """`block`, with the lines blank in which a cell says "Total", "Mean" or the like."""
+    lowered = block.lower()
+    if not any(word in lowered for word in _SUMMARIES):
+        return block
+    return "\n".join(
+        "" if any(map(_SUMMARY.fullmatch, _split(line.lower(), layout.delimiter))) else line
+        for line in block.split("\n")
+    )
+
+
+def _is_damaged_row(line: str, layout: Layout) -> bool:
+    """Whether a `line` before the first point is mostly numbers, and so neither a title nor a count or two."""
+    cells = [cell for cell in _split(_COMMENT.sub("", line), layout.delimiter) if cell]
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell) or cell.lower() in _MISSING]
+    counts = len(cells) < 3 and all(map(str.isdecimal, cells))
+    return 2 * len(numbers) > len(cells) and not counts and not _PANDAS.fullmatch(line)
 
 
 def _parse_by_cell(lines: list[str], layout: Layout, start: int) -> np.ndarray:
@@ -85,8 +113,8 @@ def _find_table(top: Sequence[str]) -> tuple[int, Layout]:
     """The first line that holds a point, and its layout."""
     header: Layout | None = None
     for start, line in enumerate(top[:_TOP]):
-        if start == 0 and (numbered := re.fullmatch(r"(,?)0,1,2(,3[,\d]*)?\s*", line)):
-            header = Layout(",", line.count(",") + 1, (1, 2, 3) if numbered[1] else (0, 1, 2))  # pandas' default names
+        if start == 0 and (numbered := _PANDAS.fullmatch(line)):
+            header = Layout(",", line.count(",") + 1, (1, 2, 3) if numbered[1] else (0, 1, 2))
             continue
         # Tabs may only be there to align the columns, unless they also separate the header's names.
         for delimiter in (*([header.delimiter] if header else []), ";", ",", None):

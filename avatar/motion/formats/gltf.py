@@ -14,6 +14,7 @@ from avatar.motion.formats.keyframes import WIDTHS, Channel
 from avatar.motion.formats.takes import STILL, Take
 from avatar.motion.inference.rest_pose import SPINE
 from avatar.motion.inference.vrm import humanoid_bones
+from avatar.motion.limits import MAX_KEYS
 from avatar.support.glb import read_glb, read_gltf
 
 
@@ -60,12 +61,17 @@ class GltfFile:
 
     def _channels(self, index: int) -> Iterator[Channel]:
         entry = self.glb.item("animations", index)
-        for channel in entry["channels"]:
-            node, name = channel["target"].get("node"), channel["target"]["path"]
-            if node is None or name not in WIDTHS:  # it drives morph weights, or what an extension defines
-                continue
+        # The others drive morph weights, or what an extension defines.
+        driven = [
+            (channel["target"]["node"], channel["target"]["path"], entry["samplers"][channel["sampler"]])
+            for channel in entry["channels"]
+            if channel["target"].get("node") is not None and channel["target"]["path"] in WIDTHS
+        ]
+        keys = sum(abs(self.glb.item("accessors", sampler["output"])["count"]) for *_, sampler in driven)
+        if keys > MAX_KEYS:
+            raise ValueError(f"animation {index} has {keys:,} keys, over the limit of {MAX_KEYS:,}")
+        for node, name, sampler in driven:
             self.glb.item("nodes", node)
-            sampler = entry["samplers"][channel["sampler"]]
             times, values = (self.glb.read(sampler[key]).astype(float) for key in ("input", "output"))
             values = np.roll(values, 1, axis=1) if name == "rotation" else values
             match sampler.get("interpolation", "LINEAR"):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import pickle
+import pickletools
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,14 @@ _ALLOWED = {
 }
 
 
+def _unpickled(data: bytes) -> Any:
+    # Unpickling makes room for any length or index that a binary pickle states. Listing its steps checks the lengths.
+    for step, argument, _ in pickletools.genops(data) if data.startswith(pickle.PROTO) else ():
+        if step.name.endswith("PUT") and isinstance(argument, int) and argument > len(data):
+            raise pickle.UnpicklingError(f"it numbers an object {argument:,}, in only {len(data):,} bytes")
+    return _Unpickler(io.BytesIO(data), encoding="latin1").load()
+
+
 def _array(value: Any) -> np.ndarray:
     if isinstance(value, _Array):
         return (array := value.built()).astype(array.dtype.newbyteorder("="))
@@ -98,7 +107,7 @@ def read_smpl(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     path = Path(path)
     with path.open("rb") as file, reading(path, "an SMPL model"):
         packed = path.suffix.lower() == ".npz"
-        content = np.load(file, allow_pickle=False) if packed else _Unpickler(file, encoding="latin1").load()
+        content = np.load(file, allow_pickle=False) if packed else _unpickled(file.read())
         if missing := [key for key in _KEYS if key not in content]:
             raise ValueError(f"it lacks {missing[0]!r}")
         arrays = {key: _array(content[key]) for key in _KEYS}

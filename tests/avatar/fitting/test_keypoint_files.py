@@ -1,8 +1,10 @@
 import json
+import tomllib
 
 import ezc3d
 import numpy as np
 import pytest
+from fuzzing import capped
 from scipy.spatial.transform import Rotation
 
 import avatar
@@ -123,7 +125,54 @@ def test_rays_undo_the_lens():
     np.testing.assert_allclose(camera.rays(camera.project(np.column_stack([rays, np.ones(50)]))), rays, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["markers.trc", "markers.c3d", "frame.json", "array.npy"])
+def results(frames, keypoints):
+    return [{"image_id": frame, "keypoints": [500, 400, 1] * keypoints} for frame in frames]
+
+
+def wide_trc(markers, last):
+    return "DataRate\n100\nFrame#\tTime" + "\tM" * markers + f"\n1\t0\n{last}\t1\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.trc", wide_trc(6, 100_001), "100,001 frames, and the limit is 100,000"),
+        ("a.trc", wide_trc(2001, 2), "2,001 keypoints in a frame, and the limit is 2,000"),
+        ("a.trc", wide_trc(2000, 100_000), "200,000,000 keypoints in all, and the limit is 20,000,000"),
+        ("a.json", results([0, 99_999], 2000), "200,000,000 keypoints in all"),
+        ("a.json", results([0, 10**12], 17), "frames, and the limit"),
+        ("a.json", [{str(frame): [1, 2, 3]} for frame in range(20_000)], "20,000 keypoints in a frame"),
+        ("a.json", {"a": [[1, 2, 3]] * 20_000} | dict.fromkeys(range(1999)), "40,000,000 keypoints in all"),
+        ("a.json", [*results([0], 17), {"image_id": 1}], 'result 1 needs "image_id" and "keypoints"'),
+        ("a.json", {"people": [{"pose_keypoints_2d": [1, 2]}]}, "list of 3 numbers each"),
+        ("a.json", {"people": 1}, "list of objects"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+def test_keypoints_past_a_limit_or_out_of_shape_are_refused_in_little_memory(tmp_path, name, content, message):
+    (path := tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    with capped(), pytest.raises(ValueError, match=message):
+        avatar.read_keypoints(path)
+
+
+def test_an_array_is_judged_before_it_is_read(tmp_path):
+    np.lib.format.open_memmap(path := tmp_path / "a.npy", "w+", np.int8, (100_000, 1000, 3))
+    with capped(), pytest.raises(ValueError, match="100,000,000 keypoints in all"):
+        avatar.read_keypoints(path)
+    with path.open("wb") as file:  # an archive, which could unpack to any size
+        np.savez_compressed(file, nose=[1, 2, 3])
+    with pytest.raises(ValueError, match=r"a\.npy is not a file of keypoints"):
+        avatar.read_keypoints(path)
+
+
+JSON_FILES = {
+    "results.json": results([0, 1, 3], 4),
+    "named.json": dict(zip(LABELS, POINTS[2:].swapaxes(0, 1).tolist(), strict=True)),
+    "frames.json": [dict(zip(LABELS, frame, strict=True)) for frame in POINTS[2:].tolist()],
+}
+
+
+@pytest.mark.parametrize("name", ["markers.trc", "markers.c3d", "frame.json", "array.npy", *JSON_FILES])
 def test_mutated_keypoints(fuzz, tmp_path, name, request, monkeypatch):
     if name.endswith("c3d"):  # each case starts a process
         monkeypatch.setattr(request.config.option, "fuzz", request.config.getoption("fuzz") // 4)
@@ -132,12 +181,19 @@ def test_mutated_keypoints(fuzz, tmp_path, name, request, monkeypatch):
     write_frame(tmp_path / "frame.json", PERSON[:6], PERSON[6:12])
     np.save(tmp_path / "array.npy", POINTS)
     path = tmp_path / name
+    if name in JSON_FILES:
+        path.write_text(json.dumps(JSON_FILES[name]))
     fuzz(path, {".trc": "text", ".json": "json"}.get(path.suffix, "bytes"), lambda: avatar.read_keypoints(path))
 
 
-@pytest.mark.parametrize(
-    ("name", "text"), [("cameras.toml", TOML), ("cameras.txt", QUALISYS)], ids=["toml", "qualisys"]
-)
-def test_mutated_calibrations(fuzz, tmp_path, name, text):
-    (path := tmp_path / name).write_text(text)
-    fuzz(path, "text", lambda: avatar.read_cameras(path))
+def test_a_mutated_frame_in_a_folder(fuzz, tmp_path):
+    for frame in range(3):  # an error may name the frame or its folder
+        path = write_frame(tmp_path / "take2" / f"take{frame}.json", PERSON[:6], PERSON[6:12])
+    fuzz(path, "json", lambda: avatar.read_keypoints(path.parent))
+
+
+@pytest.mark.parametrize("name", ["cameras.toml", "cameras.json", "cameras.txt"])
+def test_mutated_calibrations(fuzz, tmp_path, name):
+    path = tmp_path / name
+    path.write_text({".toml": TOML, ".json": json.dumps(tomllib.loads(TOML)), ".txt": QUALISYS}[path.suffix])
+    fuzz(path, "json" if path.suffix == ".json" else "text", lambda: avatar.read_cameras(path))

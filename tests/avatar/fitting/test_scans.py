@@ -50,7 +50,14 @@ TEXTS = {
 @pytest.mark.parametrize("style", TEXTS)
 def test_text_as_people_save_it(tmp_path, style, name):
     (tmp_path / name).write_bytes(TEXTS[style])
-    same_points(avatar.read_scan(tmp_path / name))
+    same_points(scan := avatar.read_scan(tmp_path / name))
+    assert scan.dropped == 0
+
+
+@pytest.mark.parametrize("style", ["labels", "pandas", "decimal commas"])
+def test_mutated_tables(fuzz, tmp_path, style):
+    (path := tmp_path / "table.csv").write_bytes(TEXTS[style].replace(b"\n", b" \n"))
+    fuzz(path, "text", lambda: avatar.read_scan(path))
 
 
 @pytest.mark.parametrize(
@@ -62,10 +69,12 @@ def test_text_as_people_save_it(tmp_path, style, name):
         (b"912;20;-31\n1.173;5;6\n", "1.173 seems to hold a thousands separator"),
         (b"x,y,z\n1.5,oops,3\n4,5,6\n", "line 2 has 'oops'"),
         (b"1.5 2 3\n\n4.5 5", "line 3 has 2 values.*cut short"),
+        (b"1.5 " * 30_000, "a line of over 100,000 characters"),
         (b"0,018,0,829,-0,065\n", "commas seem to both"),
         (table("", "{n} {x} {y} {z}"), "first column counts the rows"),
         (table("label,x,y,z", "7,{x},{y},{z},9"), "4 names for 5 columns"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_text_that_would_be_misread_is_refused(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content)
@@ -77,6 +86,35 @@ def test_empty_cells_are_missing_points(tmp_path):
     (tmp_path / "a.csv").write_bytes(table("id,x,y,z" + "\n7,,," * 300, "{n},{x},{y},{z}") + b"\n8,1,NA,3")
     same_points(scan := avatar.read_scan(tmp_path / "a.csv"))
     assert scan.dropped == 301
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "summary"),
+    [
+        ("label,x,y,z", "summit,{x},{y},{z}", "Total,12.5,7,3"),
+        ("id;x;y;z", "{n};{x};{y};{z}", '"Grand total:";12.5;7;3\nMEAN;0.25;0.14;0.06'),
+        ("x y z part", "{x} {y} {z} arm", "12.5 7 3 totals"),
+        ("", "{x},{y},{z}", "Sum,7,3"),
+    ],
+)
+def test_a_spreadsheets_total_is_no_point(tmp_path, header, row, summary):
+    for content in (table(header, row) + f"\n{summary}\n".encode(), table(f"{header}\n{summary}", row)):
+        (tmp_path / "a.csv").write_bytes(content)
+        same_points(scan := avatar.read_scan(tmp_path / "a.csv"))
+        assert (scan.total, scan.dropped) == (50, 0)
+
+
+@pytest.mark.parametrize("separator", [" ", ",", ";"])
+@pytest.mark.parametrize("header", ["", "x y z\n", "Scan 2 of 3\n640 480\n"])
+@pytest.mark.parametrize("damaged", ["1.5 oops 3", "1.5 2.5", "0.\0\0 2 3", "NA NA NA"])
+def test_a_damaged_first_row_is_counted_or_named(tmp_path, separator, header, damaged):
+    (tmp_path / "a.txt").write_bytes(table(header + damaged, "{x} {y} {z}").replace(b" ", separator.encode()))
+    if header.startswith("x") and separator != " " and damaged.count(" ") == 2 and "NA" not in damaged:
+        with pytest.raises(ValueError, match="line 2 has"):
+            avatar.read_scan(tmp_path / "a.txt")
+    else:
+        same_points(scan := avatar.read_scan(tmp_path / "a.txt"))
+        assert scan.dropped == 1
 
 
 def test_a_fault_far_down_is_named_by_its_line(tmp_path):

@@ -8,6 +8,7 @@ import meshopt
 import numpy as np
 import pytest
 import trimesh
+from fuzzing import capped
 from PIL import Image
 
 import avatar
@@ -154,6 +155,23 @@ def test_compressed_meshes(tmp_path, pack, name):
     glb.write(path)
     with pytest.raises(ValueError, match=f"a.glb.*not readable {name} data"):
         avatar.read_scan(path)
+
+
+@pytest.mark.parametrize("kind", ["glb", "bytes"])
+@pytest.mark.parametrize("pack", [pack_with_draco, pack_with_meshopt])
+def test_mutated_compressed_meshes(fuzz, tmp_path, pack, kind):
+    ball = trimesh.creation.icosphere(1)
+    glb, _, _ = document(ball.vertices, ball.faces)
+    glb.document["extensionsRequired"] = [pack(glb, ball)]
+    glb.write(path := tmp_path / "ball.glb")
+    fuzz(path, kind, lambda: avatar.read_scan(path, 100))
+
+
+def test_an_accessor_without_data_cannot_stand_for_endless_points(surface):
+    glb, _, _ = document()
+    glb.document["accessors"][0] = {"componentType": 5126, "type": "VEC3", "count": 150_000_000}
+    with capped(), pytest.raises(ValueError, match="150,000,000 elements and no data; the limit is 10,000,000"):
+        surface(glb)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fuzzing import capped
 from scipy.interpolate import CubicHermiteSpline
 from scipy.spatial.transform import Rotation
 
@@ -362,6 +363,26 @@ def test_a_crash_of_the_fbx_parser_is_an_error(tmp_path, monkeypatch):
 def test_a_few_keys_cannot_stand_for_endless_frames(write, walk):
     with pytest.raises(ValueError, match="over the limit"):
         read_motion(write({"slow": replace(walk.trim(0, 0.1), fps=1e-5)}))
+
+
+def test_channels_that_share_their_data_cannot_stand_for_endless_keys(tmp_path):
+    glb, count = Glb({"asset": {"version": "2.0"}, "nodes": [{}]}), 10_000
+    sampler = {"input": glb.add(np.arange(count) / 30), "output": glb.add(np.zeros((count, 3)))}
+    channel = {"sampler": 0, "target": {"node": 0, "path": "translation"}}
+    glb.append("animations", {"samplers": [sampler], "channels": [channel] * count})
+    glb.write(tmp_path / "a.glb")
+    with capped(), pytest.raises(ValueError, match="100,000,000 keys, over the limit of 40,000,000"):
+        read_motion(tmp_path / "a.glb")
+
+
+def test_a_mutated_gltf_file_with_a_humanoid_map_and_splines(fuzz, rig_nodes, walk, tmp_path):
+    rig, clips = rig_nodes("minimal"), {"walk": walk.trim(0, 0.1)}
+    glb = read_glb(write_glb(tmp_path / "a.glb", rig, clips, interpolation="CUBICSPLINE"))
+    (tmp_path / "keys.bin").write_bytes(glb.content)
+    glb.document["buffers"][0]["uri"] = "keys.bin"
+    glb.document["extensions"] = {"VRMC_vrm": {"humanoid": {"humanBones": {"hips": {"node": 0}}}}}
+    (path := tmp_path / "hero.gltf").write_text(json.dumps(glb.document))
+    fuzz(path, "json", lambda: read_motion(path).joints())
 
 
 @pytest.mark.parametrize("writer", [write_fbx, write_glb], ids=["fbx", "glb"])
