@@ -83,6 +83,8 @@ class Benchmark:
     parts: tuple[Part, ...] = ("curve", "conditions", "kinect", "meshes", "impostors", "tracking", "memory")
     cases: int = 100
     """For each point of the curve. The other conditions get half as many."""
+    only: str = ""
+    """Of the rows of the parts `curve` and `conditions`, run those whose names hold this."""
     frames: int = 300
     """For the part `kinect`."""
     scans: tuple[Path, ...] = ()
@@ -111,6 +113,8 @@ class Benchmark:
 
     def score(self, name: str, cases: int, scanner: Callable[..., np.ndarray], athletic: bool = False) -> None:
         """Each case has its own body, pose, heading, place, unit and up axis, none of which the fit is told."""
+        if self.only not in name:
+            return
         paths = [path for path, category in self.withheld.items() if (category in ATHLETIC) == athletic]
         clips, rows, failures = [avatar.read_motion(path) for path in paths], [], []
         self.fit(self.model.mesh(spacing=0.02))  # the avatar is measured once, on first use

@@ -1,6 +1,7 @@
 """A person's points made ready for fitting: thinned evenly, with the side from which they were seen."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -10,6 +11,7 @@ from avatar.skeleton import unit
 
 SKIN_AREA = 1.8  # m^2, of an average adult
 POOL = 6000
+COVERING = 1500  # points that are enough to show where the skin is
 _NEIGHBOURS = 8
 _SKETCH = 192
 _DIRECTIONS = 60
@@ -27,6 +29,11 @@ class Cloud:
     cuts: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))  # planes under which nothing was recorded
     floor: np.ndarray | None = None  # (4,) a plane: its normal upwards, and the offset added to give heights
     silhouette: Silhouette | None = None  # if the camera's position is known
+
+    @cached_property
+    def tree(self) -> KDTree:
+        """Of the first COVERING points."""
+        return KDTree(self.points[:COVERING])
 
     def shifted(self, offset: np.ndarray) -> "Cloud":
         """The same, with `offset` (3,) added to every position."""

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import igl
 import numpy as np
 import pytest
 import trimesh
@@ -28,8 +29,8 @@ def skin():
     return shipped().skin(spacing=0.015)
 
 
-def walker(skin, x, z, heading, clothes=0.013):
-    """Points on someone in mid-stride, whose clothes are creased, and their joints."""
+def walking_mesh(skin, x, z, heading, clothes=0.013):
+    """Someone in mid-stride, whose clothes are creased, and their joints."""
     pose = np.zeros((24, 3))
     pose[0, 1], pose[[1, 2, 4, 5], 0], pose[[16, 17], 2] = heading, (-0.25, 0.15, 0.2, 0.1), (-1.25, 1.25)
     pose[[18, 19], 1] = -0.4, 0.4
@@ -40,8 +41,14 @@ def walker(skin, x, z, heading, clothes=0.013):
         mesh.vertex_normals
     )
     place = np.array([x, FLOOR - mesh.bounds[0, 1], -z])
-    points = trimesh.sample.sample_surface(mesh, 120_000, seed=0)[0] + place
-    return points * TO_CAMERA, forward_kinematics(skin.joints, pose, place)[0] * TO_CAMERA
+    mesh.vertices = (mesh.vertices + place) * TO_CAMERA
+    return mesh, forward_kinematics(skin.joints, pose, place)[0] * TO_CAMERA
+
+
+def walker(*arguments):
+    """The same, with points on the mesh."""
+    mesh, joints = walking_mesh(*arguments)
+    return trimesh.sample.sample_surface(mesh, 120_000, seed=0)[0], joints
 
 
 def depth_image(*things, step=0.003):
@@ -72,10 +79,17 @@ def test_clothes_and_the_frames_edge_neither_fatten_nor_shorten(skin):
 
 
 def test_a_clean_image_of_bare_skin_is_not_given_clothes(skin):
-    points, joints = walker(skin, 0, 3, 0.3, clothes=0)
-    fit = avatar.fit(depth_image(points, step=1e-5) / 1000, intrinsics=INTRINSICS)
+    """Rays through the pixels' centres draw this image, since a z-buffer of points widens a body by half a pixel."""
+    mesh, joints = walking_mesh(skin, 0, 3, 0.3, clothes=0)
+    rows, columns = np.indices((240, 320)).reshape(2, -1)
+    rays = np.column_stack([(np.column_stack([columns, rows]) - INTRINSICS[2:]) / INTRINSICS[:2], np.ones(len(rows))])
+    tree, arrays = igl.AABB(), (np.array(mesh.vertices), np.array(mesh.faces))
+    tree.init(*arrays)
+    faces, depths, _ = tree.intersect_ray_first(*arrays, np.zeros_like(rays), rays)
+    image = np.where(faces >= 0, depths, depth_image(step=1e-5).ravel() / 1000).reshape(240, 320)
+    fit = avatar.fit(image, intrinsics=INTRINSICS)
     assert errors(fit, joints).mean() < 0.02 and not fit.clothed and fit.seen.all()
-    assert WEIGHT < fit.weight.value < 1.25 * WEIGHT  # the z-buffer widens the body by half a pixel
+    assert fit.weight.value == pytest.approx(WEIGHT, rel=0.05) and fit.weight.low < WEIGHT < fit.weight.high
 
 
 def test_the_command_fits_people_who_touch_and_a_box_picks_one(skin, tmp_path, monkeypatch, capsys):

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 import avatar
 from avatar.cli import main
 from avatar.fitting.fit import shipped
+from avatar.fitting.inputs.cuts import axis_cuts
 from avatar.fitting.result import Estimate, load_person
 from avatar.fitting.solver.proxy import PLACED, moved
 from avatar.fitting.solver.search import searcher
@@ -123,9 +124,16 @@ def test_a_scan_that_ends_at_the_knees_is_of_a_whole_person(model):
     pose[[16, 17], 2] = -1.2, 1.2
     points = sample(model.mesh(pose=pose, spacing=0.02), 1000)
     fit = avatar.fit(points[points[:, 1] > -0.38])
-    assert fit.height.low < 1.71 < fit.height.high and fit.height.high - fit.height.low < 0.25
+    assert fit.height.low < 1.71 < fit.height.high and fit.height.high - fit.height.low < 0.12
     assert fit.seen[[0, 15, 20, 21]].all() and not fit.seen[[7, 8, 10, 11]].any()
     assert "upper body" in avatar.fit(points[points[:, 1] > 0]).reason
+
+
+@pytest.mark.parametrize("count", [250, 1000])
+def test_a_whole_scan_is_not_taken_for_a_cropped_one(model, count):
+    skin = model.skin(spacing=0.03)
+    clouds = [sample(skin.posed(model.sample_pose(seed)), count) for seed in range(20)]
+    assert sum(len(axis_cuts(cloud, None)) > 0 for cloud in clouds) <= 1
 
 
 def test_a_person_in_no_known_unit_is_refused_for_that(person):

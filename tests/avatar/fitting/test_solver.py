@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import trimesh
 from scipy.optimize import lsq_linear
 
 import avatar
@@ -51,6 +52,6 @@ def test_a_head_on_backwards_and_a_folded_foot_are_not_followed():
     pose = np.zeros((24, 3))
     pose[[JOINT_INDEX["neck"], JOINT_INDEX["head"]], 1] = 1.4
     pose[JOINT_INDEX["left_ankle"], 0] = -1.6
-    fit = avatar.fit(shipped().mesh(pose=pose, spacing=0.02))
+    fit = avatar.fit(trimesh.sample.sample_surface(shipped().mesh(pose=pose, spacing=0.02), 850, seed=0)[0])
     angles = fit.pose[1:].ravel()
     assert fit.success and (angles >= ANATOMICAL.lower - 1e-6).all() and (angles <= ANATOMICAL.upper + 1e-6).all()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from avatar.fitting.inputs.silhouette import Silhouette
-from avatar.fitting.solver.terms.term import Configuration, Residuals, cauchy
+from avatar.fitting.solver.terms.term import Configuration, Residuals, intrusion
 
 _TESTED = 512  # proxy points
 _SCALE = 0.03
@@ -21,12 +21,7 @@ class FreeSpace:
     def __call__(self, body: Configuration) -> Residuals:
         at = body.posed.points[:, :_TESTED]
         offsets = self.silhouette.intrusions(at)
-        distances = np.sqrt(np.vecdot(offsets, offsets))
-        # Most of the skin is where it may be, and needs no derivatives.
-        index = np.argsort(-distances, axis=1)[:, : max(1, np.count_nonzero(distances, axis=1).max())]
-        at, offsets, distances = (values[np.arange(len(at))[:, None], index] for values in (at, offsets, distances))
-        rows = cauchy(distances, index, at, offsets / (distances[..., None] + 1e-9), _SCALE, _SHARE)
-        return rows._replace(weights=rows.weights * (distances > 0))
+        return intrusion(offsets, np.sqrt(np.vecdot(offsets, offsets)), at, _SCALE, _SHARE)
 
     def share(self, body: Configuration, beyond: float) -> float:
         """Of the skin, that intrudes by more than `beyond` metres."""

@@ -8,6 +8,7 @@ from avatar.fitting.inputs.cloud import SKIN_AREA, Cloud
 from avatar.fitting.solver.terms.term import Configuration, Residuals, cauchy
 
 _HIDDEN = 0.05  # metres added to the distance of skin that faces away from the camera
+_BLOCK = 100_000  # distances at a time, which then stay in the cache
 #: How many measurements the points count for at most. Folds err alike over wide patches, so those on clothes are few.
 _ON_SKIN, _ON_CLOTHES = 750, 300
 
@@ -27,7 +28,8 @@ class SurfacePoints:
             costs += _HIDDEN**2 * (-4 * posed.normals @ view).clip(0, 1)
         lifted = np.column_stack([-2 * data, np.ones(len(data), np.float32)])
         skins = np.concatenate([posed.points.mT, costs[:, None]], axis=1)
-        index = np.array([(lifted @ skin).argmin(axis=1) for skin in skins])
+        blocks = np.array_split(lifted, 1 + len(lifted) * len(costs[0]) // _BLOCK)
+        index = np.array([np.concatenate([(block @ skin).argmin(axis=1) for block in blocks]) for skin in skins])
         at, normals = (values[np.arange(len(index))[:, None], index] for values in posed[:2])
         across = np.vecdot(at - data, normals)[..., None] * normals
         along = at - data - across

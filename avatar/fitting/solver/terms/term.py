@@ -49,6 +49,18 @@ class Quadratic(NamedTuple):
 Term = Callable[[Configuration], Residuals | Quadratic]
 
 
+def intrusion(offsets: np.ndarray, distances: np.ndarray, at: np.ndarray, scale: float, share: float) -> Residuals:
+    """`cauchy` for the proxy's first M points, which are `distances` (B, M) along `offsets` from where they may be.
+
+    Most of the skin is where it may be and needs no derivatives, so as few of those rows are kept as the batch allows.
+    """
+    index = np.argsort(-distances, axis=1)[:, : max(1, np.count_nonzero(distances, axis=1).max())]
+    at, offsets, distances = (values[np.arange(len(at))[:, None], index] for values in (at, offsets, distances))
+    directions = offsets / (np.sqrt(np.vecdot(offsets, offsets))[..., None] + 1e-9)
+    rows = cauchy(distances, index, at, directions, scale, share)
+    return rows._replace(weights=rows.weights * (distances > 0))
+
+
 def cauchy(
     residuals: np.ndarray,
     nearest: np.ndarray,
