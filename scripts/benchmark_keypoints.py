@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import trimesh
 import tyro
 from scipy.spatial.transform import Rotation
 
 import avatar
 from avatar.fitting.keypoints.conventions import CONVENTIONS
 from avatar.fitting.keypoints.swaps import LIKELY, Sides
+from avatar.fitting.result import describe_size
 from avatar.motion.library import clip_paths
 from avatar.skeleton import JOINT_INDEX, both, forward_kinematics, rotate, unit
 from avatar.training.poses import split_clips
@@ -25,7 +27,6 @@ from avatar.training.poses import split_clips
 Part = Literal["frames", "sequences", "speed", "markers", "video"]
 COCO = list(CONVENTIONS["coco"])
 WITH_FEET = [*COCO, *list(CONVENTIONS["body_25"])[-6:]]
-SHOWN = [JOINT_INDEX[name] for name in COCO if name in JOINT_INDEX]
 FEET = both("ankle") + both("foot")
 LIMBS = {
     "thigh": ("hip", "knee"),
@@ -83,6 +84,11 @@ def millimetres(found: np.ndarray, truth: np.ndarray) -> float:
     return float(1000 * np.linalg.norm(found - truth, axis=-1).mean())
 
 
+def describe_sizes(sizes: list[Any]) -> str:
+    (height, weight), held = np.median(sizes, axis=0)[:, 0], np.mean(sizes, axis=0)[:, 1]
+    return f"median {100 * height:.1f} cm and {weight:.1f} kg off, intervals hold in {held[0]:.0%} and {held[1]:.0%}"
+
+
 def world_joints(track: Any) -> np.ndarray:
     return track.fit().to_scan(track.motion.joints())
 
@@ -92,6 +98,8 @@ class Benchmark:
     parts: tuple[Part, ...] = ("frames", "sequences", "speed")
     cases: int = 100
     """Single frames for each condition."""
+    seed: int = 2
+    """Draws the bodies, frames and noise. The avatar was trained on the bodies of seed 0."""
     clips: int = 6
     """Sequences for each condition, of at most 5 s."""
     c3d: Path | None = None
@@ -118,7 +126,7 @@ class Benchmark:
             local_changes="default", phenotypes="all", extrapolate_phenotypes=True, skinning_method="lbs"
         )
         weights = KeypointsRegressor.coco(source, WITH_FEET).regression_weights.numpy() @ _closed_topology(source)[1].T
-        return anny_bodies(TEST_BODIES, seed=1), weights / weights.sum(axis=1, keepdims=True)
+        return anny_bodies(TEST_BODIES, self.seed), weights / weights.sum(axis=1, keepdims=True)
 
     @cached_property
     def withheld(self) -> list[avatar.Motion]:
@@ -134,6 +142,13 @@ class Benchmark:
         arms = bodies.weights.T @ (regressor[..., None] * vertices) - shares[..., None] * rest
         return joints, shares @ joints + rotate(turns[:, None], arms).sum(axis=2)
 
+    def size_errors(self, body: int, result: Any) -> list[tuple[float, bool]]:
+        """For height and for weight, the error of a fit or track, and whether its interval holds the truth."""
+        bodies = self.bodies[0]
+        mesh = trimesh.Trimesh(bodies.vertices[body % len(bodies.joints)], bodies.faces, process=False)
+        pairs = (result.height, mesh.extents[1]), (result.weight, 1000 * mesh.volume)
+        return [(abs(found.value - truth), found.low <= truth <= found.high) for found, truth in pairs]
+
     def fit(self, points: np.ndarray, convention: Any, cameras: list[avatar.Camera]) -> avatar.Fit:
         return avatar.fit_keypoints(
             points if cameras else points[0], convention, cameras=cameras or None, model=self.model
@@ -146,9 +161,9 @@ class Benchmark:
     def frames(self) -> None:
         names = {"avatar": "avatar", "coco": "coco", "coco with feet": WITH_FEET}
         for convention, count in (*((name, 0) for name in names), ("coco", 4), ("coco", 1)):
-            errors, shown, times = [], [], []
+            errors, seen, sizes, times = [], [], [], []
             for case in range(self.cases):
-                rng, clip = np.random.default_rng([1, case]), self.withheld[case % len(self.withheld)]
+                rng, clip = np.random.default_rng([self.seed, 1, case]), self.withheld[case % len(self.withheld)]
                 pose = clip.poses[rng.integers(len(clip))].copy()
                 pose[0] = (Rotation.from_euler("y", rng.uniform(0, 7)) * Rotation.from_rotvec(pose[0])).as_rotvec()
                 (joints,), (coco,) = self.truth(case, pose[None], rng.uniform(-2, 2, (1, 3)))
@@ -159,14 +174,16 @@ class Benchmark:
                     found = fit.to_scan(self.model.joints(fit.shape, fit.pose, fit.translation))
                     found = aligned(found, joints) if count == 1 else found
                     errors.append(millimetres(found, joints))
-                    shown.append(millimetres(found[SHOWN], joints[SHOWN]))
+                    seen.append(millimetres(found[fit.seen], joints[fit.seen]))
+                    sizes.append(self.size_errors(case, fit))
                 times.append(seconds)
             print(
                 f"{convention}, {count} cameras: mean {np.mean(errors):.1f} mm, median {np.median(errors):.1f}, "
                 "90% under "
-                f"{np.quantile(errors, 0.9):.1f}, COCO's 12 joints {np.mean(shown):.1f}, "
+                f"{np.quantile(errors, 0.9):.1f}, seen joints {np.mean(seen):.1f}, "
                 f"{self.cases - len(errors)} of {self.cases} refused; "
-                f"median {1000 * np.median(times):.0f} ms, 90% under {1000 * np.quantile(times, 0.9):.0f}",
+                f"median {1000 * np.median(times):.0f} ms, 90% under {1000 * np.quantile(times, 0.9):.0f}; "
+                + describe_sizes(sizes),
                 flush=True,
             )
 
@@ -174,9 +191,9 @@ class Benchmark:
         """Sliding is the mean speed of ankles and toes in the frames in which the true ones move under 5 cm/s."""
         clips = self.withheld[:: max(1, len(self.withheld) // self.clips)][: self.clips]
         for count, spoiled in ((0, False), (0, True), (4, True), (1, False), (1, True)):
-            errors, slides, frames, total = [], [], 0, 0.0
+            errors, slides, sizes, frames, total = [], [], [], 0, 0.0
             for case, clip in enumerate(clips):
-                rng, clip = np.random.default_rng([2, case]), clip.trim(0, 5)
+                rng, clip = np.random.default_rng([self.seed, 2, case]), clip.trim(0, 5)
                 rest = self.bodies[0].joints[case]
                 legs = np.ptp(rest[[1, 7], 1]) / np.ptp(clip.rest_joints[[1, 7], 1])
                 joints, coco = self.truth(case, clip.poses, legs * clip.translations)
@@ -186,11 +203,12 @@ class Benchmark:
                 found = world_joints(track)
                 errors.append(millimetres(aligned(found, joints) if count == 1 else found, joints))
                 true, own = (30 * np.linalg.norm(np.diff(each[:, FEET], axis=0), axis=2) for each in (joints, found))
+                sizes.append(self.size_errors(case, track))
                 slides.extend(own[true < 0.05])
                 frames, total = frames + len(clip), total + seconds
             print(
                 f"{count} cameras{', spoiled' * spoiled}: mean {np.mean(errors):.1f} mm, worst clip {max(errors):.1f}; "
-                f"sliding {100 * np.mean(slides):.1f} cm/s; {frames / total:.0f} fps",
+                f"sliding {100 * np.mean(slides):.1f} cm/s; {frames / total:.0f} fps; {describe_sizes(sizes)}",
                 flush=True,
             )
 
@@ -226,12 +244,11 @@ class Benchmark:
         for limb, ends in LIMBS.items():
             first, second = (unit(each[:, both(ends[1])] - each[:, both(ends[0])]) for each in (own @ turn.T, wanted))
             angles[limb] = np.degrees(np.arccos(np.vecdot(first, second).clip(-1, 1))).mean()
-        size = self.model.measure(track.shape)
         print(
             f"{self.c3d.name}: markers {1000 * np.nanmean(track.residuals):.1f} mm, worst frame "
             f"{1000 * np.nanmax(track.residuals):.1f}; limbs {np.mean([*angles.values()]):.1f} degrees "
             f"({', '.join(f'{limb} {angle:.1f}' for limb, angle in angles.items())}); "
-            f"{size.height:.2f} m, {size.weight:.0f} kg; {len(track.motion) / seconds:.0f} fps"
+            f"{describe_size(track.height, track.weight)}; {len(track.motion) / seconds:.0f} fps"
         )
 
     def video(self) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -66,16 +66,19 @@ def main(args: Sequence[str], prog: str) -> None:
         skin = model.skin(fit.shape, spacing=0.03)
         motion = Motion(fit.pose[None], fit.translation[None], 30, skin.joints - [0, skin.vertices[:, 1].min(), 0])
         print(f"{first}: {fit.points} keypoints, mean distance {1000 * fit.residual:.1f} mm")
+        seen = fit.seen
     else:
         options: dict[str, Any] = {name: getattr(settings, name) for name in ("fps", "smoothing", "plant_feet")}
         track = track_keypoints(given, convention, **known, **options)
         fit, motion, used = track.fit(), track.motion, np.isfinite(track.keypoints[0, 0, :, 0])
         print(f"{first}: {len(motion):,} frames at {motion.fps:.4g} fps, {describe_frame(track.transform)}")
         print(f"used {used.sum()} of {len(used)} points, mean distance {1000 * np.nanmean(track.residuals):.1f} mm")
+        seen = track.seen.any(axis=0)
         if swapped := track.swapped.any(axis=(0, 2)).sum():
             print(f"left and right were exchanged in {swapped:,} frames")
         if lost := track.lost.sum():
             print(f"no person was found in {lost:,} frames, which are filled in from those around them")
+    print(*replace(fit, seen=seen).summary()[1:], sep="\n")
     with guard:
         for output in outputs:
             if output.suffix.lower() == ".json":

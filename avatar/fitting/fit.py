@@ -13,7 +13,7 @@ from avatar.fitting.finding import MAX_PEOPLE, Finder
 from avatar.fitting.frames import carried, check_frame, find_floor, find_up, frame_transform, in_metres
 from avatar.fitting.inputs.box import make_box
 from avatar.fitting.inputs.scans import Scan, ScanLike, read_scan
-from avatar.fitting.result import Estimate, Fit, other_than_shipped
+from avatar.fitting.result import Estimate, Fit, height_and_weight, other_than_shipped
 from avatar.fitting.solver.search import searcher as searcher
 from avatar.fitting.solver.verdict import ON_BODY
 from avatar.runtime.contract import SHAPE_SIZE
@@ -21,8 +21,6 @@ from avatar.runtime.inputs import checked
 from avatar.runtime.measuring import DENSITY
 from avatar.runtime.model import Avatar, load
 from avatar.skeleton import NUM_JOINTS
-
-_NINETY = 1.645  # standard deviations
 
 shipped = cache(load)
 
@@ -151,10 +149,11 @@ def upward(joints: np.ndarray, found: Found, given: np.ndarray | None) -> np.nda
 
 def estimates(model: Avatar, shape: np.ndarray, found: Found) -> tuple[Estimate, Estimate]:
     """The height and weight of `shape`, each with the interval that the points of `found` leave."""
+    values = body_size(model, shape)
+    return height_and_weight(values, np.hypot(found.deviations[0], found.deviations[1] * values))
+
+
+def body_size(model: Avatar, shape: np.ndarray | None) -> np.ndarray:
+    """(2,) the height in metres and the weight in kilograms."""
     surface = model.mesh(shape, spacing=0.014)
-    values = np.array([surface.extents[1], DENSITY * surface.volume])
-    margins = _NINETY * np.hypot(found.deviations[0], found.deviations[1] * values)
-    height, weight = (
-        Estimate(*map(float, row)) for row in zip(values, values - margins, values + margins, strict=True)
-    )
-    return height, weight
+    return np.array([surface.extents[1], DENSITY * surface.volume])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avatar.runtime.contract import PERSONAL_FIT, SHAPE_SIZE
+from avatar.runtime.contract import PERSONAL_BODY, PERSONAL_FIT, SHAPE_SIZE
 from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, field_file, load
 from avatar.skeleton import JOINT_NAMES, NUM_JOINTS
@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 NOBODY = "no person was found"
 _KIND = "avatar/fit"
 _MAX_BYTES = 1_000_000
+_NINETY = 1.645  # standard deviations
 
 
 class Estimate(NamedTuple):
@@ -31,6 +32,12 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def height_and_weight(values: np.ndarray, deviations: np.ndarray) -> tuple[Estimate, Estimate]:
+    """From their `values` (2,) and standard `deviations` (2,)."""
+    height, weight = np.column_stack([values, values - _NINETY * deviations, values + _NINETY * deviations]).tolist()
+    return Estimate(*height), Estimate(*weight)
 
 
 def describe_size(height: Estimate, weight: Estimate) -> str:
@@ -180,6 +187,14 @@ def load_person(path: str | os.PathLike[str]) -> tuple[Avatar, Fit]:
     if fit.model is not None and not fit.model.exists():
         raise FileNotFoundError(f"{path} was fitted with the avatar {fit.model}, which is gone; name it with --model")
     return load(fit.model), fit
+
+
+def unclothed(model: Avatar, shape: np.ndarray) -> tuple[Avatar, np.ndarray]:
+    """The avatar and shape to measure and weigh: those given, or the body inside a personal avatar's clothes."""
+    if shape.any() or not (path := model.path.with_name(PERSONAL_BODY)).is_file():
+        return model, shape
+    bare, fit = load_person(path)
+    return bare, fit.shape
 
 
 def other_than_shipped(model: Avatar) -> Path | None:

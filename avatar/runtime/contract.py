@@ -11,6 +11,7 @@ POSE_CODE_SIZE = 32
 MODEL_CARD = "model_card.json"
 #: The fit inside a personal avatar's folder: the body that the folder stands for.
 PERSONAL_FIT = "fit.json"
+PERSONAL_BODY = "body.json"  # the fit of the person under the clothes, if there are any
 #: The colours of the scans that a personal avatar was made from, if they had any, in the template's layout.
 PERSONAL_TEXTURE = "texture.jpg"
 

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from avatar.fitting.fit import one_blas_thread, shipped
 from avatar.fitting.frames import carried, check_frame, frame_transform, in_metres
 from avatar.fitting.inputs.cameras import CamerasLike
+from avatar.fitting.keypoints.calibration import shared_precision
+from avatar.fitting.keypoints.certainty import estimates, seen_joints
 from avatar.fitting.keypoints.conventions import Convention
 from avatar.fitting.keypoints.evidence import FEWEST, gather
 from avatar.fitting.keypoints.search import PoseSearch
@@ -69,6 +71,8 @@ def fit_keypoints(
     observed = evidence.sides.exchanged(observed, found.swaps[:, 0])
     state = search.steps(observed, found.states[:, 0], (1, 1), *hedges)
     shape = rig.shape(state[0, PLACED:]) if known is None else known
+    precision = shared_precision(search.proxy, rig.prior, observed, state) if known is None else None
+    height, weight = estimates(rig, shape, precision)
     search = PoseSearch(rig, evidence.sides, rig.of_shape(shape))
     body = Configuration(search.proxy, search.steps(observed, state[:, :PLACED], (1, 1), *hedges))
     if reason := objection(evidence, observed, body, state[0, PLACED:]):
@@ -88,6 +92,9 @@ def fit_keypoints(
         inliers=float(on_body(observed, body.posed.points).sum() / observed.confidences.sum()),
         model=other_than_shipped(model),
         model_sha256=model.sha256,
+        seen=seen_joints(rig, observed, body.posed.points)[0],
+        height=height,
+        weight=weight,
         keypoints=evidence.as_given(body.posed.points)[:, 0],
         **counts,
     )

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from avatar.fitting.fit import one_blas_thread, searcher, shipped
 from avatar.fitting.frames import carried, check_frame, frame_transform, in_metres
 from avatar.fitting.inputs.cameras import CamerasLike
-from avatar.fitting.keypoints.calibration import calibrate
+from avatar.fitting.keypoints.calibration import calibrate, shared_precision
+from avatar.fitting.keypoints.certainty import estimates, seen_joints
 from avatar.fitting.keypoints.contacts import find_contacts, levelled
 from avatar.fitting.keypoints.conventions import Convention
 from avatar.fitting.keypoints.evidence import FEWEST, NOISE, Evidence, gather
@@ -19,7 +20,7 @@ from avatar.fitting.keypoints.sequence import Smoother, cleared, first_motion
 from avatar.fitting.keypoints.term import Observed
 from avatar.fitting.keypoints.upright import against_gravity, nearest_axis
 from avatar.fitting.keypoints.verdict import objection, on_body
-from avatar.fitting.result import other_than_shipped
+from avatar.fitting.result import Fit, other_than_shipped
 from avatar.fitting.solver.proxy import PLACED, Proxy
 from avatar.fitting.solver.terms.term import Configuration
 from avatar.fitting.tracking.track import Track
@@ -42,6 +43,12 @@ class KeypointTrack(Track):
     keypoints: np.ndarray = field(kw_only=True)
     swapped: np.ndarray = field(kw_only=True)  #: (C, T, K) the keypoints that were taken for the other side's.
     contacts: np.ndarray = field(kw_only=True)  #: (T, 4) whether the left and right heel, then balls, are planted.
+    seen: np.ndarray = field(kw_only=True)  #: (T, 24) the joints that each frame shows. The others are guesses.
+
+    def fit(self, frame: int | None = None) -> Fit:
+        """One frame, by default the best fitted, as a Fit to save or to start from."""
+        frame = int(np.nanargmin(self.residuals)) if frame is None else frame
+        return replace(super().fit(frame), seen=self.seen[frame])
 
 
 @one_blas_thread()
@@ -76,7 +83,7 @@ def track_keypoints(
     if not evidence.usable.any():
         raise ValueError(f"no frame has the {FEWEST} keypoints that a fit needs")
     smoother = Smoother(evidence.rig, fps or evidence.given.fps or _FPS, smoothing)
-    shape, proxy, observed, states = _follow(evidence, smoother, known)
+    shape, precision, proxy, observed, states = _follow(evidence, smoother, known)
 
     posed, seen, eye = proxy.pose(states), evidence.usable, evidence.eye
     vertical = _vertical(evidence, posed.joints[seen]) if upward is None else upward
@@ -101,16 +108,19 @@ def track_keypoints(
         int(np.sum(observed.confidences == 0)),
         other_than_shipped(model),
         model.sha256,
+        *estimates(evidence.rig, shape, precision),
         keypoints=evidence.as_given(points),
         swapped=swapped,
         contacts=contacts.grips > 0,
+        seen=seen_joints(evidence.rig, observed, points) & seen[:, None],
     )
 
 
 def _follow(
     evidence: Evidence, smoother: Smoother, known: np.ndarray | None
-) -> tuple[np.ndarray, Proxy, Observed, np.ndarray]:
-    """The shape, its proxy with the offsets solved for, the keypoints with their sides mended, and the placements."""
+) -> tuple[np.ndarray, np.ndarray | None, Proxy, Observed, np.ndarray]:
+    """The shape, its precision unless it is `known`, its proxy with the offsets solved for, the keypoints with their
+    sides mended, and the placements."""
     rig, sides, usable = evidence.rig, evidence.sides, evidence.usable
     observed = sides.continuous(evidence.observed, smoother.fps)
     free = rig.proxy(known, observed.monocular)
@@ -141,12 +151,13 @@ def _follow(
     if reason := objection(evidence, observed[keys], Configuration(flexible, solved), solved[0, PLACED : free.size]):
         raise ValueError(f"no person was found: {reason}")
     shape = rig.shape(solved[0, PLACED : free.size]) if known is None else known
+    precision = shared_precision(flexible, rig.prior, observed[keys], solved) if known is None else None
     proxy = rig.of_shape(shape)
     if not observed.monocular:
         proxy = rig.with_offsets(proxy).frozen(solved[0, free.size :])
     states = smoother.steps(proxy, observed, states, (3,))
     observed = replace(observed, noise=_noise(observed[usable], proxy.pose(states[usable]).points))
-    return shape, proxy, observed, smoother.steps(proxy, observed, states, (1,))
+    return shape, precision, proxy, observed, smoother.steps(proxy, observed, states, (1,))
 
 
 def _best_frames(observed: Observed, usable: np.ndarray, count: int) -> np.ndarray:

@@ -66,16 +66,19 @@ def systematic_error(problem: Problem, state: np.ndarray, distances: np.ndarray)
     return float(np.sqrt(max(0, products.mean() - 3 * products.std() / np.sqrt(len(products)))))
 
 
+def size_jacobian(proxy: Proxy) -> np.ndarray:
+    """(2, K) the metres of height and kilograms of weight that each mode adds to the unclothed body."""
+    crown, sole = (np.argsort(sign * proxy.points[:, 1])[:4] for sign in (-1, 1))
+    heights = (proxy.point_modes[:, crown, 1] - proxy.point_modes[:, sole, 1]).mean(axis=1)
+    weights = DENSITY * SKIN_AREA * np.vecdot(proxy.point_modes, proxy.normals).mean(axis=1)
+    return np.array([heights, weights]) * (proxy.modes < FIRST_MODE)
+
+
 def laplace(problem: Problem, state: np.ndarray) -> tuple[float, np.ndarray]:
     """Laplace's approximation about the best `state` (P,): the negative log evidence for the problem's proxy, and the
     standard deviations (2,) of the unclothed body's height and weight, in metres and kilograms."""
-    proxy = problem.proxy
     (energy,), _, (hessian,) = linearise(problem.at(state[None]), [*problem.terms(problem.surface(0.01)), shape_prior])
     hessian = hessian + 1e-3 * np.eye(len(hessian))
-    crown, sole = (np.argsort(sign * proxy.points[:, 1])[:4] for sign in (-1, 1))
-    slopes = np.zeros((2, proxy.size))
-    slopes[0, PLACED:] = (proxy.point_modes[:, crown, 1] - proxy.point_modes[:, sole, 1]).mean(axis=1)
-    slopes[1, PLACED:] = DENSITY * SKIN_AREA * np.vecdot(proxy.point_modes, proxy.normals).mean(axis=1)
-    slopes[:, PLACED:] *= proxy.modes < FIRST_MODE
-    variances = np.vecdot(slopes, np.linalg.solve(hessian, slopes.T).T)
+    jacobian = np.pad(size_jacobian(problem.proxy), [(0, 0), (PLACED, 0)])
+    variances = np.vecdot(jacobian, np.linalg.solve(hessian, jacobian.T).T)
     return float(energy + np.linalg.slogdet(hessian)[1] / 2), np.sqrt(variances.clip(0))

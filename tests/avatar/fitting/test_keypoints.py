@@ -84,6 +84,22 @@ def test_conventions(model, walk, name, published):
     assert error(fitted_joints(model, avatar.fit_keypoints(carry(landmarks, *walk)[20])), walk[0][20]) < 0.02
 
 
+def test_a_fit_says_what_was_seen_and_how_little_keypoints_tell_of_weight(model, walk):
+    points = carry(CONVENTIONS["coco"].values(), *walk)[20]
+    points[9] = np.nan
+    fit, truth = avatar.fit_keypoints(points), model.measure(model.sample_shape(3, spread=0.7))
+    unseen = {"left_wrist", "left_hand", "right_hand", "left_foot", "right_foot"}
+    assert {avatar.JOINT_NAMES[joint] for joint in np.flatnonzero(~fit.seen)} == unseen
+    assert fit.height.low < truth.height < fit.height.high < fit.height.low + 0.15
+    assert fit.weight.low < truth.weight < fit.weight.high and fit.weight.high > 1.4 * fit.weight.low
+    own = model.measure(fit.shape)
+    assert abs(fit.height.value - own.height) < 0.01 and fit.weight.value == pytest.approx(own.weight, rel=0.04)
+
+    (camera,) = cameras_around(walk[0][20, 0], 1)
+    pictured = avatar.fit_keypoints(camera.project(points), cameras=camera)
+    assert pictured.height.high - pictured.height.low > 0.3  # one camera shows no size
+
+
 def test_a_mapping_of_ones_own_and_a_known_shape(model, walk):
     joints, turns = walk[0][5], walk[1][5]
     points = np.vstack([joints[:22], joints[15] + turns[15] @ [0, 0, 0.3], [9, 9, 9]])
@@ -110,6 +126,8 @@ def test_swaps_and_gaps_in_a_sequence_and_feet_that_stay(walk):
     track, free = (avatar.track_keypoints(points, "avatar", plant_feet=planted) for planted in (True, False))
     assert error(tracked_joints(track), joints) < 0.013
     assert np.flatnonzero(track.lost).tolist() == [40, 41, 42]
+    assert not track.seen[40:43].any() and track.fit().seen.mean() > 0.7
+    assert not (track.seen & np.isnan(points[..., 0]))[:20, both("knee")].any()
     assert np.flatnonzero(track.swapped[0, :, 4]).tolist() == [*range(20, 26)]
     true, held, loose = (
         30 * np.linalg.norm(np.diff(each[:, both("foot")], axis=0), axis=2)
@@ -134,6 +152,8 @@ def test_the_offsets_of_misplaced_markers_are_solved_for(walk):
     rng, placed = np.random.default_rng(0), [MARKERS[name] for name in names]
     moved = [type(each)(each.joint, rng.normal(each.offset, each.spread), share=each.share) for each in placed]
     track = avatar.track_keypoints(dict(zip(names, carry(moved, *walk).swapaxes(0, 1), strict=True)))
+    truth = shipped().measure(shipped().sample_shape(3, spread=0.7))
+    assert track.seen.all() and track.height.low < truth.height < track.height.high
     assert track.residuals.mean() < 0.005 and error(tracked_joints(track), walk[0]) < 0.03
 
 
@@ -193,7 +213,8 @@ def test_the_command(walk, tmp_path, monkeypatch, capsys):
         tables.append({name: value.tolist() for name, value in zip(names, values, strict=True)})
     (tmp_path / "cameras.json").write_text(json.dumps(tables))
     main(["keypoints", "take", "--cameras", "cameras.json", "-o", "take.npz", "take.json"])
-    assert "12 frames at 30 fps, mm, Y up" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "12 frames at 30 fps, mm, Y up" in printed and " kg (" in printed and "guessed: left hand" in printed
     found = avatar.load_fit("take.json").to_scan(np.load("take.npz")["trans"]) / 1000
     assert error(found, walk[0][:12, 0]) < 0.025
 
