@@ -14,7 +14,10 @@ import tyro
 from PIL import Image
 
 import avatar
+from avatar.fitting.result import unclothed
 from avatar.runtime.picture import picture
+from shapegym.body import geometry
+from shapegym.body.shape import BodyShape
 
 MESHES = ("VH_M_Skin.glb", "mhr_body.ply", "quaternius_male.glb")
 
@@ -81,13 +84,28 @@ def cases(folder, model):
     yield "three poses", [raw_scan(mesh, rng) for mesh in meshes], meshes[0]
 
 
+def weighed(folder, own):
+    """Lines on what the product says of the person in the personal avatar `own`, and on the truth."""
+    truth = trimesh.load(folder / MESHES[1]).apply_scale(0.01)
+    model, shape = unclothed(own, np.zeros(96))
+    bare = avatar.fit(truth)
+    for label, size in (
+        ("bare mesh's fit", avatar.load().measure(bare.shape)),
+        ("personal avatar", model.measure(shape)),
+        ("its outside", own.measure()),
+    ):
+        yield f"  {label}: {size.height:.3f} m, {size.weight:.1f} kg, chest {size.chest:.3f} m, waist {size.waist:.3f}"
+    simulated = geometry.mass(BodyShape.from_avatar(own))
+    yield f"  simulated {simulated:.1f} kg; truly {truth.extents[1]:.3f} m and {1000 * truth.volume:.1f} kg"
+
+
 def main(folder: tyro.conf.Positional[Path], only: tuple[str, ...] = (), picture_file: Path | None = None):
     model, rows = avatar.load(), []
     character = avatar.read_character(folder / MESHES[2])
     for name, scans, truth in cases(folder, model):
         if only and name not in only:
             continue
-        fit = avatar.fit(scans[0], model=model)
+        fit = avatar.fit(scans[0], model=model, clothes=False)
         with tempfile.TemporaryDirectory() as output:
             started = time.process_time()
             personal = avatar.finetune(scans, output, model=model)
@@ -98,6 +116,8 @@ def main(folder: tyro.conf.Positional[Path], only: tuple[str, ...] = (), picture
                 ),
                 flush=True,
             )
+            if name in ("raw", "clothed"):
+                print(*weighed(folder, own), sep="\n", flush=True)
             if name in (MESHES[2], "three poses"):
                 unseen = [character.posed(model.sample_pose(seed, spread=0.7)) for seed in range(100, 104)]
                 for label, each, shape in (("fitted", model, fit.shape), ("fine-tuned", own, first.shape)):

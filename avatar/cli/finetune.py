@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import tyro
@@ -11,7 +11,7 @@ import tyro
 from avatar.cli.scan import ScanOptions
 from avatar.fitting.overlay import overlay
 from avatar.fitting.personal.finetune import STEPS, finetune
-from avatar.fitting.result import load_fit
+from avatar.fitting.result import describe_size, load_fit
 from avatar.motion import read_motion
 from avatar.runtime.contract import PERSONAL_FIT
 from avatar.runtime.inputs import read_array
@@ -36,6 +36,8 @@ class Finetune:
     """m, cm, mm, in, ft, or the metres in one of the scans' units."""
     up: str | None = None
     """The scans' up axis: Y, Z, or with an equals sign --up=-Y."""
+    clothes: Literal["auto", "yes", "no"] = "auto"
+    """Whether the person is dressed. The avatar wears the clothes, but its measurements and mass leave them out."""
     model: Path | None = None
     """An exported avatar's folder to start from, instead of the shipped one."""
     steps: int = STEPS
@@ -63,6 +65,7 @@ def main(args: Sequence[str], prog: str) -> None:
             fits=[*map(load_fit, settings.fits)] or None,
             unit=known["unit"],
             up=settings.up,
+            clothes=None if settings.clothes == "auto" else settings.clothes == "yes",
             steps=settings.steps,
             progress=True,
         )
@@ -72,6 +75,8 @@ def main(args: Sequence[str], prog: str) -> None:
         dropped = f"; dropped {fit.dropped:,} rows that are not finite" * bool(fit.dropped)
         distances = f"mean distance {1000 * before:.1f} mm as fitted, {1000 * fit.residual:.1f} mm now"
         print(f"{scan}: {distances}, with {1000 * noise:.1f} mm of noise{dropped}")
+    if result.body.height and result.body.weight:
+        print(describe_size(result.body.height, result.body.weight) + ", allowing for clothes" * result.body.clothed)
     print(f"wrote {output}")
 
 

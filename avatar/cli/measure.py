@@ -10,6 +10,7 @@ import tyro
 
 from avatar.cli.body import BodyOptions
 from avatar.cli.scan import ScanOptions
+from avatar.fitting.result import unclothed
 from avatar.runtime.contract import SHAPE_SIZE
 from avatar.runtime.measuring import RANGES
 from avatar.runtime.model import Avatar
@@ -33,7 +34,7 @@ class Measure:
 
 def main(args: Sequence[str], prog: str) -> None:
     settings = tyro.cli(Measure, args=args, prog=prog)
-    model, shape = _body(settings)
+    model, shape = unclothed(*_body(settings))
     values = asdict(model.measure(shape))
     if settings.json:
         print(json.dumps({name: round(value, 4) for name, value in values.items()}))

@@ -107,9 +107,11 @@ class BodyShape:
 
     @staticmethod
     def from_avatar(model: "Avatar", shape: ArrayLike | None = None) -> "BodyShape":
-        """The body with the link lengths, girths and masses of an avatar's `shape` (96,)."""
+        """The body with the link lengths, girths and masses of an avatar's `shape` (96,), less its clothes."""
+        from avatar.fitting.result import unclothed
+
         code = checked("shape", shape, SHAPE_SIZE).astype(np.float32)
-        legs, arms, links = measure_links(model, code)
+        legs, arms, links = measure_links(*unclothed(model, code))
         own = None if model.path == shipped_avatar().path else model
         digest = hashlib.sha256(code.tobytes() + (own.path.read_bytes() if own else b"")).hexdigest()
         return BodyShape(legs, arms, name=f"avatar-{digest[:10]}", physique=Physique(links, code, own))

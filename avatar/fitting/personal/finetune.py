@@ -1,6 +1,7 @@
 """A personal avatar from raw scans."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avatar.fitting.fit import shipped
+from avatar.fitting.fit import fit, shipped
 from avatar.fitting.frames import check_frame
 from avatar.fitting.inputs.scans import ScanLike, read_scan
 from avatar.fitting.personal.alignment import Source, align
@@ -17,7 +18,7 @@ from avatar.fitting.personal.registration import View, register
 from avatar.fitting.personal.texture import write_texture
 from avatar.fitting.result import Fit
 from avatar.fitting.solver.verdict import ON_BODY
-from avatar.runtime.contract import PERSONAL_FIT
+from avatar.runtime.contract import PERSONAL_BODY, PERSONAL_FIT
 from avatar.runtime.inputs import checked
 from avatar.runtime.model import Avatar, load
 from avatar.skeleton import NUM_JOINTS
@@ -37,6 +38,7 @@ class Personal:
     fits: list[Fit]  #: Where it is in each scan, and how far from it.
     before: list[float]  #: Each scan's residual before fine-tuning, in metres.
     noise: list[float]  #: Each scan's estimated noise, in metres, which was smoothed away and not learned.
+    body: Fit  #: The person without clothes, fitted to the first scan with the avatar that fine-tuning started from.
 
 
 def finetune(
@@ -49,6 +51,7 @@ def finetune(
     fits: Sequence[Fit] | None = None,
     unit: float | None = None,
     up: str | None = None,
+    clothes: bool | None = None,
     steps: int = STEPS,
     progress: bool = False,
 ) -> Personal:
@@ -59,6 +62,7 @@ def finetune(
     alignments: (S, 4, 4), or one for all, from the avatar's frame to each scan's frame and unit, if they are known.
     fits: a Fit for each scan, which gives both.
     unit, up: as for `fit`.
+    clothes: as for `fit`. The avatar wears them either way, but they are left out of its measurements and mass.
     steps: of training.
     """
     require_extra("train", "torch", "onnx", "onnxscript", "safetensors")
@@ -72,7 +76,7 @@ def finetune(
     given: list[Any] = list(scans) if isinstance(scans, list | tuple) else [scans]
     sources = _sources(given, poses, alignments, fits)
     found, views = align(model, sources, unit, up)
-    shape = found[0].shape
+    shape, body = found[0].shape, _inside_clothes(model, found[0], views[0], clothes)
     skin = model.skin(shape, spacing=_SPACING)
     offsets, noise = register(model, shape, skin, views)
 
@@ -91,12 +95,24 @@ def finetune(
             inliers=inliers,
             model=personal.path.resolve(),
             model_sha256=personal.sha256,
-            height=None,  # they were the fitted body's
-            weight=None,
+            height=body.height,
+            weight=body.weight,
+            clothed=body.clothed,
         )
     found[0].save(folder / PERSONAL_FIT)
+    (folder / PERSONAL_BODY).unlink(missing_ok=True)
+    if body.clothed:
+        body.save(folder / PERSONAL_BODY)
     write_texture(personal, given, found)
-    return Personal(personal, found, [_misfit(model, shape, view)[0] for view in views], noise)
+    return Personal(personal, found, [_misfit(model, shape, view)[0] for view in views], noise, body)
+
+
+def _inside_clothes(model: Avatar, outside: Fit, view: View, clothes: bool | None) -> Fit:
+    """The fit that allows for clothes, given the one that took the `view`'s points for skin."""
+    body = fit(view.points, model=model, start=replace(outside, transform=np.eye(4)), clothes=clothes)
+    if not body.success:
+        warnings.warn(f"any clothes will count in measurements and mass, since {body.reason}", stacklevel=1)
+    return replace(body, transform=outside.transform)
 
 
 def _check_folder(folder: Path, model: Avatar) -> None:

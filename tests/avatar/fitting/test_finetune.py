@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from avatar.fitting.personal.alignment import Source, align
 from avatar.fitting.personal.registration import View, register
 from avatar.runtime.skin import A_POSE
 from avatar.support.files import EXPORTED
+from shapegym.body import geometry
+from shapegym.body.shape import BodyShape
 
 #: Millimetres, Z up.
 ALIGNMENT = np.array([[1000.0, 0, 0, 300], [0, 0, -1000, 0], [0, 1000, 0, 50], [0, 0, 0, 1]])
@@ -78,6 +81,16 @@ def test_the_default_shape_is_the_person_in_a_pose_that_was_not_scanned(personal
     )
 
 
+def test_measurements_and_simulated_mass_leave_the_clothes_out(model, personal, capsys):
+    truth, own, weight = model.measure(), avatar.load(personal), avatar.load_fit(personal).weight
+    assert own.measure().weight > 1.2 * truth.weight  # the avatar itself wears the suit
+    assert weight.low < truth.weight < weight.high
+    main(["measure", str(personal), "--json"])
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["weight"] == pytest.approx(truth.weight, rel=0.1) and abs(printed["waist"] - truth.waist) < 0.05
+    assert geometry.mass(BodyShape.from_avatar(own)) == pytest.approx(printed["weight"], rel=0.03)
+
+
 def test_other_commands_take_the_folder(personal, validate_gltf, tmp_path):
     main(["animate", "walk", "--model", str(personal), "--spacing", "0.015", "-o", str(tmp_path / "walk.glb")])
     assert validate_gltf(tmp_path / "walk.glb") == []
@@ -110,7 +123,7 @@ def test_a_fused_scans_lumps_are_not_learned_but_a_clean_scans_folds_are(model, 
     still = np.zeros((24, 3)), np.zeros(3)
     fused = View(points + lumps[:, None] * body.face_normals[faces], None, *still)
     offsets, (noise,) = register(model, np.zeros(96), bare, [fused])
-    assert noise > 0.0005 and np.vecdot(offsets, bare.normals).std() < 0.4 * lumps.std()
+    assert noise > 0.0005 and np.vecdot(offsets, bare.normals).std() < 0.33 * lumps.std()
 
     clean = View(trimesh.sample.sample_surface(dressed.posed(), 40_000, seed=0)[0], None, *still)
     offsets, (noise,) = register(model, np.zeros(96), bare, [clean])
