@@ -1,4 +1,4 @@
-"""Fit a scan of each format and run a README's snippets, in the current folder. `.ci/lowest` runs this."""
+"""Fit a scan of each format and follow the given pages, in the current folder. `.ci/lowest` runs this."""
 
 import re
 import subprocess
@@ -37,20 +37,27 @@ def fit_each_format() -> None:
         assert error < 0.02
 
 
-def run_snippets(readme: str) -> None:
-    """Each must succeed, or say in one line which extra it needs."""
-    for block in re.findall(r"(?ms)^```python\n(.*?)^```", readme):
-        subprocess.run([sys.executable, "-c", block], check=True, timeout=120)
-    lines = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", readme)).replace("scripts/demo", "shapegym demo")
-    commands = re.findall(r"(?m)^(?:avatar|shapegym) .*", lines.replace("\\\n", " "))
-    assert commands, "the README shows no commands"
-    for command in commands:
-        print(command, flush=True)
-        done = subprocess.run(command, shell=True, stderr=subprocess.PIPE, text=True, timeout=120)
-        needs_extra = re.search(r"pip install '\.\[\w+\]'\s*$", done.stderr) and "Traceback" not in done.stderr
-        assert done.returncode == 0 or needs_extra, done.stderr
+def run_command(command: str) -> None:
+    """It must succeed, or say in one line which extra it needs."""
+    print(command, flush=True)
+    done = subprocess.run(command, shell=True, stderr=subprocess.PIPE, text=True, timeout=120)
+    needs_extra = re.search(r"pip install '\.\[\w+\]'\s*$", done.stderr) and "Traceback" not in done.stderr
+    assert done.returncode == 0 or needs_extra, done.stderr
+
+
+def follow(page: str) -> None:
+    """Run a page's Python and its uses of our two programs, in order and as written."""
+    blocks = re.findall(r"(?ms)^```(python|sh)\n(.*?)^```", page.replace("scripts/demo", "shapegym demo"))
+    assert blocks, "the page shows no code"
+    for language, block in blocks:
+        if language == "python":
+            subprocess.run([sys.executable, "-c", block], check=True, timeout=120)
+        else:
+            for command in re.findall(r"(?m)^(?:avatar|shapegym) .*", block.replace("\\\n", " ")):
+                run_command(command)
 
 
 if __name__ == "__main__":
     fit_each_format()
-    run_snippets(Path(sys.argv[1]).read_text(encoding="utf-8"))
+    for path in sys.argv[1:]:
+        follow(Path(path).read_text(encoding="utf-8"))

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+#: The 24 joints, in SMPL's order.
 JOINT_NAMES = (
     *("pelvis", "left_hip", "right_hip", "spine1", "left_knee", "right_knee"),
     *("spine2", "left_ankle", "right_ankle", "spine3", "left_foot", "right_foot"),

@@ -15,7 +15,8 @@ from shapegym.evaluation.measures import MEASURES
 from shapegym.evaluation.terrain_report import TerrainReport
 from shapegym.policies.residual import residual_of
 
-_COMPARED = "[docs/skills.md](../../../docs/skills.md#results) compares it with the policies over the other embeddings."
+_DOCS = "../../../docs"
+_COMPARED = f"[Skills]({_DOCS}/skills.md#results) compares it with the policies over the other embeddings."
 _TRANSFERS = {
     "shapes between the grid's points": {"shapes": "between", "episodes": 25},
     "avatars that training never saw": {"shapes": "avatars", "episodes": 20},
@@ -73,6 +74,7 @@ def _by_ground(report: TerrainReport) -> list[str]:
 def _results(policy: shapegym.Policy, report: shapegym.Report) -> list[str]:
     return [
         "From `scripts/ship_policy.py`: deterministic actions, no training aids, and seeds that training cannot draw.",
+        f"[Evaluation]({_DOCS}/evaluation.md) defines the bodies and the measures.",
         "",
         "| bodies | episodes | success (95% interval) | worst body |",
         "|---|---|---|---|",
@@ -88,7 +90,7 @@ def _results(policy: shapegym.Policy, report: shapegym.Report) -> list[str]:
 
 def main(ship: Ship) -> None:
     policy, target = shapegym.load_policy(ship.run), SHIPPED / f"{ship.name}.onnx"
-    training, reference = policy.contract["training"], policy.contract["reference"]
+    training = policy.contract["training"]
     report = shapegym.evaluate(policy) if ship.benchmark else None
     with atomic_path(target) as scratch:
         shutil.copyfile(policy.path, scratch)
@@ -105,9 +107,15 @@ def main(ship: Ship) -> None:
         f"# {ship.name}",
         "",
         f"A policy for `{policy.env_id}`. It {sees} the body's shape and gives {acts}.",
-        "Apache-2.0. [docs/export.md](../../../docs/export.md) explains the contract in the file's metadata.",
         "",
-        "## Training",
+        f'Load it with `shapegym.load_policy("{ship.name}")`. It is one ONNX file, under Apache-2.0, whose',
+        f"[metadata]({_DOCS}/export.md#the-policy-file) holds its training settings and a reference input and output.",
+        "",
+        "## Results",
+        "",
+        *(_results(policy, report) if report else [_COMPARED]),
+        "",
+        "## How to remake it",
         "",
         "```sh",
         *ship.commands,
@@ -117,16 +125,6 @@ def main(ship: Ship) -> None:
         f" {training['seconds'] / 60:.0f} minutes on {ship.hardware}. {ship.note}".strip(),
         "",
         f"![The learning curve]({target.stem}.png)",
-        "",
-        "## Results",
-        "",
-        *(_results(policy, report) if report else [_COMPARED]),
-        "",
-        "## Reference input and output",
-        "",
-        "```",
-        *(f"{name} = {[round(value, 4) for value in values]}" for name, values in reference.items()),
-        "```",
     ]
     write_text(target.with_suffix(".md"), "\n".join(lines) + "\n")
     print(report or "", f"Wrote {target.with_suffix('.md')}", sep="\n")

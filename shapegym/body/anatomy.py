@@ -14,7 +14,7 @@ import numpy as np
 
 SIDES = ("left", "right")
 _LIMB_LINKS = ("upper_arm", "forearm", "hand", "thigh", "shin", "foot")
-# Depth first, as MuJoCo numbers them: link i is MuJoCo's body i + 1.
+#: The 15 links' names, depth first, as MuJoCo numbers them: link i is MuJoCo's body i + 1.
 LINKS = (
     "pelvis",
     "torso",
@@ -82,6 +82,7 @@ def _on_side(joint: Joint, side: str) -> Joint:
 
 
 JOINTS = (*_TRUNK, *(_on_side(joint, side) for limb in (_ARM, _LEG) for side in SIDES for joint in limb))
+#: The 28 hinges' names, in the order of actions and of the angles in `qpos`.
 JOINT_NAMES = tuple(joint.name for joint in JOINTS)
 
 # (28,) each, in radians.

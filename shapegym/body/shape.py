@@ -59,13 +59,13 @@ class BodyShape:
     body's.
     """
 
-    legs: float = 1.0
-    arms: float = 1.0
-    torso: float = 1.0
-    girth: float = 1.0
-    arm_asymmetry: float = 0.0
-    leg_asymmetry: float = 0.0
-    name: str = field(default="", kw_only=True)
+    legs: float = 1.0  #: The legs' scale.
+    arms: float = 1.0  #: The arms' scale.
+    torso: float = 1.0  #: The scale of the trunk's length.
+    girth: float = 1.0  #: The scale of every solid's thickness.
+    arm_asymmetry: float = 0.0  #: 0.1 makes the left arm a tenth larger than the right.
+    leg_asymmetry: float = 0.0  #: The same for the legs.
+    name: str = field(default="", kw_only=True)  #: An avatar's name in reports; empty on a scaled body.
     physique: Physique | None = field(default=None, kw_only=True, hash=False)
 
     def __post_init__(self) -> None:
@@ -131,11 +131,13 @@ class BodyShape:
 
 LEG_SCALES = (0.5, 0.75, 1.0, 1.25, 1.5, 1.75, 2.0)
 ARM_SCALES = (0.5, 0.75, 1.0, 1.25, 1.5)
+#: The benchmark's grid of 35 bodies: seven leg scales by five arm scales.
 BODY_SHAPES = tuple(BodyShape(legs, arms) for legs in LEG_SCALES for arms in ARM_SCALES)
 
 _LATTICE = tuple(s for s in BODY_SHAPES if s.legs in LEG_SCALES[::2] and s.arms in ARM_SCALES[::2])
 _INTERIOR = tuple(s for s in BODY_SHAPES if s.legs in LEG_SCALES[1:-1] and s.arms in ARM_SCALES[1:-1])
 _TORSOS, _GIRTHS, _LIMBS = (0.7, 1.0, 1.5), (0.6, 1.0, 1.5), ((0.75, 1.25), (1.5, 0.75))
+#: Named sets of bodies, such as "corners" or "extrapolation-test". Every `shapes` argument takes these names.
 SPLITS = {
     "all": BODY_SHAPES,
     "base": (BodyShape(),),

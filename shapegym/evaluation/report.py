@@ -33,16 +33,16 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Report:
-    """Print it for a table. It is also the sequence of its `rows`."""
+    """What `evaluate` measured, for each body and episode. Print it for a table. It is also a sequence of `rows`."""
 
     env_id: str
     seed: int
     integrator: str
     shapes: tuple[BodyShape, ...]
-    columns: dict[str, np.ndarray]  # (shapes, episodes) each; NaN where an episode had nothing to measure
-    # Those of `shapes` that the policy or its skill decoder trained on; None if the policy does not say.
+    columns: dict[str, np.ndarray]  #: (shapes, episodes) each; NaN where an episode had nothing to measure
+    #: Those of `shapes` that the policy or its skill decoder trained on; None if the policy does not say.
     trained_shapes: tuple[BodyShape, ...] | None
-    decoder_shapes: tuple[BodyShape, ...] = field(default=(), kw_only=True)  # known to the decoder alone
+    decoder_shapes: tuple[BodyShape, ...] = field(default=(), kw_only=True)  #: Known to the decoder alone.
     dynamics: Dynamics = field(default_factory=Dynamics, kw_only=True)
 
     @property
@@ -121,6 +121,7 @@ class Report:
         return self.shapes[body], float(values[body])
 
     def values(self, measure: str) -> np.ndarray:
+        """(shapes,) a measure's mean on each body."""
         if measure not in self.by_body:
             raise ValueError(f"{self.env_id} has no measure {measure!r}; choose from {', '.join(self.by_body)}")
         return self.by_body[measure]
