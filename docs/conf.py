@@ -20,6 +20,9 @@ autodoc_default_options = {"members": True, "undoc-members": True}
 autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
+# Only return types are shown: one ArrayLike argument would be spelled out over three lines.
+autodoc_typehints = "description"
+autodoc_typehints_description_target = "documented_params"
 python_maximum_signature_line_length = 90
 python_use_unqualified_type_names = True
 toc_object_entries_show_parents = "hide"

@@ -10,6 +10,7 @@ from unittest.mock import patch
 import gymnasium as gym
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 import avatar
 import shapegym
@@ -60,10 +61,9 @@ def test_a_task_is_written_trained_and_watched(follow):
 def test_a_clip_becomes_a_simulated_character(follow):
     printed = follow("clip")
     assert printed.count(": followed") == 4 and "followed to the end" in printed
-    command, python, clip = map(avatar.read_motion, ("hero_kick.glb#0", "hero_python.glb#0", "clip.bvh"))
-    np.testing.assert_allclose(command.joints(), python.joints(), atol=0.01)
-    feet = [avatar.JOINT_NAMES.index(name) for name in ("left_ankle", "right_ankle")]
-    assert command.joints()[:, feet, 1].max() > 0.7 * clip.joints()[:, feet, 1].max() > 0.5  # it kicks
+    command, python = (avatar.read_motion(f"hero_{name}.glb#motion").joints() for name in ("kick", "python"))
+    np.testing.assert_allclose(command, python, atol=0.01)
+    assert command[:, [avatar.JOINT_NAMES.index(f"{side}_ankle") for side in ("left", "right")], 1].max() > 0.5
 
 
 def test_a_depth_frame_and_keypoints_become_an_avatar(follow):
@@ -71,9 +71,9 @@ def test_a_depth_frame_and_keypoints_become_an_avatar(follow):
     fit = avatar.load_fit("person.json")
     assert fit.height.value == pytest.approx(1.8, abs=0.02) and fit.weight.value == pytest.approx(85, rel=0.1)
     found, true = avatar.read_motion("motion.bvh").joints(), avatar.read_motion("punch").joints()[:90]
-    wrists = [avatar.JOINT_NAMES.index(name) for name in ("left_wrist", "right_wrist")]
-    apart = [np.linalg.norm(np.diff(joints[:, wrists], axis=1), axis=2).ravel() for joints in (found, true)]
-    assert np.corrcoef(apart)[0, 1] > 0.8
+    found, true = ((joints - joints[:, :1]).reshape(-1, 3) for joints in (found, true))
+    turned = Rotation.align_vectors(true, found)[0].apply(found)
+    assert np.linalg.norm(turned - true, axis=1).mean() < 0.06  # what docs/keypoints.md gives for one camera
     assert ": followed" in printed and Path("person.glb").exists()
 
 

@@ -25,11 +25,11 @@ TRACKER = SHIPPED / "track" / "tracker.onnx"
 class Imitation:
     """A simulated performance of T frames at 30 Hz."""
 
-    latents: np.ndarray | None  # (ceil((T - 1) / 5), size), each held for five steps; None from a tracker
-    qpos: np.ndarray  # (T, 35)
-    reference: np.ndarray  # (T, 35) the clip, retargeted and at this body's pace
-    link_error: np.ndarray  # (T,) mean distance in the world between the links and the reference's, in metres
-    lost_at: float | None  # the second at which that first exceeded 0.3 of the body's stature, if it did
+    latents: np.ndarray | None  #: (ceil((T - 1) / 5), size), each held for five steps; None from a tracker
+    qpos: np.ndarray  #: (T, 35)
+    reference: np.ndarray  #: (T, 35) the clip, retargeted and at this body's pace
+    link_error: np.ndarray  #: (T,) mean distance in the world between the links and the reference's, in metres
+    lost_at: float | None  #: the second at which that first exceeded 0.3 of the body's stature, if it did
 
 
 def imitate(
