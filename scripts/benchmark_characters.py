@@ -1,4 +1,4 @@
-"""Measure how well simulated bodies match their avatars, and how fast a skinned character runs."""
+"""Measure how well simulated bodies match their avatars, and how fast a skinned character runs in processor time."""
 
 import resource
 import time
@@ -27,9 +27,9 @@ Part = Literal["match", "speed", "memory"]
 
 
 def seconds(function: Callable[[], Any]) -> float:
-    began = time.perf_counter()
+    began = time.process_time()
     function()
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def match() -> None:
@@ -51,6 +51,8 @@ def speed() -> None:
     model, policy = avatar.load(), shapegym.load_policy("location")
     times = [seconds(partial(BodyShape.from_avatar, model, model.sample_shape(seed))) for seed in range(21)]
     print(f"from_avatar: {1000 * np.median(times):.0f} ms")
+    times = [seconds(partial(model.template, model.sample_shape(seed))) for seed in range(21)]
+    print(f"template: {1000 * np.median(times):.0f} ms")
     shape = BodyShape.from_avatar(model)
     body_skin(BodyShape(), 0.03)  # imports
     print(f"an avatar's skin: {seconds(partial(body_skin, shape)):.2f} s, {len(body_skin(shape).faces):,} triangles")

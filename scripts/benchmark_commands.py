@@ -1,4 +1,4 @@
-"""Each command as a user meets it: a new process on a small and a large input, by the clock and by peak memory."""
+"""Each command as a user meets it: a new process on a small and a large input, by its time and peak memory."""
 
 import os
 import subprocess
@@ -18,20 +18,17 @@ import avatar
 LINES = (
     "shapegym --help",
     "shapegym evaluate reach --shapes base --episodes 1",
-    "shapegym evaluate getup",
-    "shapegym evaluate location",
-    "shapegym evaluate reach",
-    "shapegym evaluate location/direct",
+    "shapegym evaluate reach --episodes 10",
     "shapegym export reach reach.onnx",
-    "shapegym export all bodies",
     "shapegym play reach -o strip.png",
     "shapegym play reach -o reach.mp4",
-    "shapegym play reach -o reach.gif",
     "shapegym play reach --skin -o skin.mp4",
     "shapegym play reach --shapes all -o all.mp4",
     "shapegym play reach --skin -o reach.glb",
     "shapegym play minutes.bvh -o retargeted.npz",
-    "shapegym play minutes.bvh --skills universal -o imitated.npz",
+    "shapegym play seconds.bvh --physics -o simulated.npz",
+    "shapegym play longer.bvh --physics -o simulated.npz",
+    "shapegym play longer.bvh --skills universal -o imitated.npz",
     "shapegym demo",
     "avatar motions convert seconds.bvh -o seconds.npz",
     "avatar motions convert minutes.bvh -o copy.bvh",
@@ -39,12 +36,12 @@ LINES = (
     "avatar mesh -o body.ply",
     "avatar mesh --spacing 0.002 -o fine.obj",
     "avatar mesh --height 1.6 --weight 70 -o body.png",
+    "avatar measure",
     "avatar animate seconds.bvh",
     "avatar animate minutes.bvh",
     "avatar fit sparse.ply",
     "avatar fit dense.ply",
     "avatar track frames -o tracked.bvh",
-    "avatar finetune dense.ply -o personal",
 )
 
 
@@ -57,9 +54,9 @@ class Settings:
 
 
 def write_inputs(folder):
-    """Clips of 10 s and 10 minutes at 120 fps, scans of 500 and a million points, and 90 frames of 2,000."""
+    """Clips of 10, 100 and 600 s at 120 fps, scans of 500 and a million points, and 90 frames of 2,000."""
     model, walk = avatar.load(), avatar.read_motion("walk").resample(120)
-    for name, seconds in (("seconds", 10), ("minutes", 600)):
+    for name, seconds in (("seconds", 10), ("longer", 100), ("minutes", 600)):
         frames = np.resize(np.r_[: len(walk.poses), len(walk.poses) - 2 : 0 : -1], 120 * seconds)
         avatar.write_motion(avatar.Motion(walk.poses[frames], walk.translations[frames], 120), folder / f"{name}.bvh")
     shape = model.sample_shape(seed=11)
@@ -85,7 +82,8 @@ def measure(line, folder):
     if status:
         raise SystemExit(f"{line} failed")
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(f"| `{line}` | {time.perf_counter() - began:.1f} | {megabytes:.0f} |", flush=True)
+    processor, wall = usage.ru_utime + usage.ru_stime, time.perf_counter() - began
+    print(f"| `{line}` | {processor:.1f} | {wall:.1f} | {megabytes:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -97,6 +95,8 @@ if __name__ == "__main__":
             # Elsewhere, since a child's peak memory starts from its parent's.
             with ProcessPoolExecutor(1) as pool:
                 pool.submit(write_inputs, folder).result()
+        os.environ["SHAPEGYM_CACHE"] = str(Path(scratch) / "cache")
+        print("| command | processor seconds | wall seconds | peak MiB |\n|---|---|---|---|")
         for line in LINES:
             if not settings.words or any(word in line for word in settings.words):
                 measure(line, folder)

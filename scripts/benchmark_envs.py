@@ -1,4 +1,4 @@
-"""Steps a second of our environments, of bare MuJoCo and of Humanoid-v5, all on the cores this process may use.
+"""Steps a second of our environments, of bare MuJoCo and of Humanoid-v5.
 
 The two sides of a comparison take turns in short slices, so a change in the machine's load reaches both.
 `envpool` needs `pip install envpool`, and `ppo` the train extra.
@@ -19,28 +19,36 @@ from mujoco.batch import Batch
 import shapegym
 from avatar.support.cores import usable_cores
 from shapegym.body.anatomy import ACTION_SCALE, STANDING_POSE
+from shapegym.envs.registry import BUILT_IN
 from shapegym.policies.skills import Skills
+from shapegym.tasks.location import Location
 
 TASKS = {"getup": "ShapeGetUp-v0", "location": "ShapeLocation-v0", "reach": "ShapeReach-v0"}
-CORES = usable_cores()
 
 
 @dataclass(frozen=True)
 class Settings:
     parts: tuple[Literal["engine", "envpool", "single", "ppo", "scenes"], ...] = ("engine", "envpool", "single", "ppo")
-    """`scenes` compares Steer, Strike and Terrain with Location, in processor time on one thread."""
+    """`scenes` compares Steer, Strike and Terrain with Location."""
     tasks: tuple[Literal["getup", "location", "reach"], ...] = tuple(TASKS)
     envs: int = 512
-    seconds: float = 4.0
-    """Spent on each side of a comparison with a peer. Much less would end before GetUp's first resets."""
+    wall: bool = False
+    """Use every core and the wall clock, which needs an idle machine, in place of one thread and its processor time."""
     steps: int = 90
     """Of each task, in `scenes`."""
     policy: str = "{task}/direct"
     """Whose actions `engine` uses."""
 
+    @property
+    def threads(self):
+        return usable_cores() if self.wall else 1
 
-def vector_env(task, count, **options):
-    envs = gym.make_vec(TASKS[task], count, shapes=shapegym.BODY_SHAPES, **options)
+    def clock(self):
+        return time.perf_counter() if self.wall else time.process_time()
+
+
+def vector_env(task, settings, **options):
+    envs = gym.make_vec(TASKS[task], settings.envs, shapes="all", threads=settings.threads, **options)
     return envs, envs.reset(seed=0)[0]
 
 
@@ -49,9 +57,9 @@ def engine(settings):
     print("| task | vector env | bare step | share | bare step, fields current | share |\n|---|---|---|---|---|---|")
     for task in settings.tasks:
         policy = shapegym.load_policy(settings.policy.format(task=task))
-        envs, observation = vector_env(task, settings.envs, **policy.env_options)
+        envs, observation = vector_env(task, settings, **policy.env_options)
         sim, ended = envs.episodes.sim, np.zeros(settings.envs, dtype=bool)
-        bare = {stage: Batch(sim.bodies[0].model, settings.envs, CORES) for stage in ("NONE", "VEL")}
+        bare = {stage: Batch(sim.bodies[0].model, settings.envs, settings.threads) for stage in ("NONE", "VEL")}
         for batch in bare.values():
             batch.set_models([body.model for body in sim.bodies])
         for field in ("xpos", "xmat", "subtree_com", "sensordata"):
@@ -63,12 +71,12 @@ def engine(settings):
                 batch.state[:] = sim.batch.state
                 batch.ctrl = STANDING_POSE + ACTION_SCALE * actions
             for side in order:  # whichever goes first finds the caches cold
-                began = time.perf_counter()
+                began = settings.clock()
                 if side == "env":
                     observation, _, terminated, truncated, _ = envs.step(actions)
                 else:
                     bare[side].step(rows, 2, getattr(mujoco.mjtStage, f"mjSTAGE_{side}"))
-                seconds[side] += time.perf_counter() - began
+                seconds[side] += settings.clock() - began
             assert np.array_equal(bare["NONE"].qpos[~ended], sim.qpos[~ended]), "both sides must do the same physics"
             steps, ended = steps + (~ended).sum(), terminated | truncated
         cells = (f"{steps / seconds[stage]:,.0f} | {seconds[stage] / seconds['env']:.0%}" for stage in bare)
@@ -78,7 +86,8 @@ def engine(settings):
 def scenes(settings):
     """Resets are included. The skill decoder's time is not."""
     skills, random, names = Skills("universal", 1), np.random.default_rng(0), ("Location", "Steer", "Strike", "Terrain")
-    batches = {name: gym.make_vec(f"Shape{name}-v0", settings.envs, shapes="all", threads=1) for name in names}
+    options = {"shapes": "all", "threads": settings.threads}
+    batches = {name: gym.make_vec(f"Shape{name}-v0", settings.envs, **options) for name in names}
     print(f"| actions | Location, steps/s | {' | '.join(names[1:])} |\n|---|---|---|---|---|")
     for kind in ("random latents", "random actions"):
         seconds = Counter()
@@ -90,24 +99,23 @@ def scenes(settings):
             for name in order:
                 if kind == "random latents":
                     actions = skills.decode(batches[name].episodes.sim.state(), latents)
-                began = time.process_time()
+                began = settings.clock()
                 batches[name].step(actions)
-                seconds[name] += time.process_time() - began
+                seconds[name] += settings.clock() - began
         shares = " | ".join(f"{seconds['Location'] / seconds[name]:.0%}" for name in names[1:])
         print(f"| {kind} | {settings.steps * settings.envs / seconds['Location']:,.0f} | {shares} |")
 
 
-def race(sides, seconds, turns=6):
-    """Steps a second of each side: a function that does some steps and says how many."""
+def race(sides, turns, settings):
+    """Steps a second of each side: a function that does some steps and says how many. Its first call warms up."""
     steps, spent = Counter(), Counter()
-    for turn in range(turns + 1):
+    for advance in sides.values():
+        advance()
+    for _ in range(turns):
         for name, advance in sides.items():
-            began, done = time.perf_counter(), 0
-            while time.perf_counter() - began < seconds / turns:
-                done += advance()
-            if turn:  # the first warms up
-                steps[name] += done
-                spent[name] += time.perf_counter() - began
+            began = settings.clock()
+            steps[name] += advance()
+            spent[name] += settings.clock() - began
     return {name: steps[name] / spent[name] for name in sides}
 
 
@@ -123,49 +131,76 @@ def random_actions(space, *count):
     return cycle(random.uniform(space.low, space.high, (64, *count, *space.shape)).astype(space.dtype))
 
 
-def stepper(envs, actions):
-    def advance():
-        return len(envs.step(next(actions))[0])
+def stepper(envs, actions, steps):
+    return lambda: sum(len(envs.step(next(actions))[0]) for _ in range(steps))
 
-    return advance
+
+class TimedBatch:
+    """A `Batch` that adds up the time of its steps, by their number of substeps."""
+
+    def __init__(self, batch, clock):
+        self.batch, self.clock, self.seconds = batch, clock, Counter()
+
+    def __getattr__(self, name):
+        return getattr(self.batch, name)
+
+    def step(self, rows, substeps, stage):
+        began = self.clock()
+        self.batch.step(rows, substeps, stage)
+        self.seconds[substeps] += self.clock() - began
 
 
 def envpool(settings):
+    """240 steps are timed, so GetUp's hold one round of resets, as each of its episodes does."""
     import envpool
 
-    sides = {}
+    sides, batches, turns, steps = {}, {}, 40, 6
     for count in (32, settings.envs):
-        pool = envpool.make_gymnasium("Humanoid-v5", num_envs=count, num_threads=CORES)
+        pool = envpool.make_gymnasium("Humanoid-v5", num_envs=count, num_threads=settings.threads)
         pool.reset()
-        sides[f"EnvPool Humanoid-v5 x {count}, random actions"] = stepper(
-            pool, random_actions(pool.action_space, count)
-        )
+        actions = random_actions(pool.action_space, count)
+        sides[f"EnvPool Humanoid-v5 x {count}"] = stepper(pool, actions, max(512 // count, 1))
     peers = list(sides)
     for task in settings.tasks:
-        envs, _ = vector_env(task, settings.envs)
-        sides[f"{task}, random actions"] = stepper(envs, random_actions(envs.single_action_space, settings.envs))
-    table(race(sides, settings.seconds), peers)
+        envs, _ = vector_env(task, settings)
+        sides[task] = stepper(envs, random_actions(envs.single_action_space, settings.envs), steps)
+        envs.episodes.sim.batch = batches[task] = TimedBatch(envs.episodes.sim.batch, settings.clock)
+    rates = race(sides, turns, settings)
+    table(rates, peers)
+    for task, batch in batches.items():
+        stepping = batch.seconds.pop(2) / (turns + 1) / (steps * settings.envs) * rates[task]
+        falling = batch.seconds.total() / (turns * steps * settings.envs) * rates[task]
+        print(f"{task}: MuJoCo's steps take {stepping:.0%} of the time, and its falls at resets {falling:.0%}")
+
+
+class OwnLocation(Location):
+    """Runs as any task of a user's does."""
 
 
 def single(settings):
     def side(env_id):
         env = gym.make(env_id)
-        env.reset(seed=0)
+        for seed in range(40):  # Track's references are then in memory
+            env.reset(seed=seed)
         actions = random_actions(env.action_space)
 
         def advance():
-            _, _, terminated, truncated, _ = env.step(next(actions))
-            if terminated or truncated:
-                env.reset()
-            return 1
+            for action in islice(actions, 240):
+                _, _, terminated, truncated, _ = env.step(action)
+                if terminated or truncated:
+                    env.reset()
+            return 240
 
         return advance
 
-    sides = {"Gymnasium Humanoid-v5": side("Humanoid-v5")} | {task: side(TASKS[task]) for task in settings.tasks}
-    table(race(sides, settings.seconds), ["Gymnasium Humanoid-v5"])
+    shapegym.register_task("OwnLocation-v0", OwnLocation)
+    ours = [f"Shape{task.__name__}-v0" for task in BUILT_IN.values()]
+    sides = {env_id: side(env_id) for env_id in ("Humanoid-v5", *ours, "OwnLocation-v0")}
+    table(race(sides, 25, settings), ["Humanoid-v5"])
 
 
 def ppo(settings):
+    import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
@@ -179,14 +214,16 @@ def ppo(settings):
 
         return advance
 
+    torch.set_num_threads(settings.threads)
     sides = {"PPO on Humanoid-v5": side(make_vec_env("Humanoid-v5", settings.envs))}
-    sides |= {f"PPO on {task}": side(shapegym.sb3.make_vec_env(TASKS[task], settings.envs)) for task in settings.tasks}
-    table(race(sides, settings.seconds, turns=3), ["PPO on Humanoid-v5"])
+    for task in settings.tasks:
+        sides[f"PPO on {task}"] = side(shapegym.sb3.make_vec_env(TASKS[task], settings.envs, threads=settings.threads))
+    table(race(sides, 3, settings), ["PPO on Humanoid-v5"])
 
 
 if __name__ == "__main__":
     chosen = tyro.cli(Settings, description=__doc__)
-    print(f"{CORES} cores, mujoco {mujoco.__version__}, gymnasium {gym.__version__}")
+    print(f"{chosen.threads} threads, mujoco {mujoco.__version__}, gymnasium {gym.__version__}")
     for part in chosen.parts:
         print(f"\n{part}\n")
         {"engine": engine, "envpool": envpool, "single": single, "ppo": ppo, "scenes": scenes}[part](chosen)

@@ -1,5 +1,9 @@
-"""Start-up times, speed from 1 to 8,192 environments in each way of using them, and memory over a long run."""
+"""Start-up times, speed from 1 to 512 environments in each way of using them, and memory over a long run.
 
+Times are processor time, and environments have one thread.
+"""
+
+import os
 import resource
 import subprocess
 import sys
@@ -37,7 +41,7 @@ USES = {
 class Settings:
     parts: tuple[Literal["start", "memory", "sizes"], ...] = ("start", "memory", "sizes")
     """`memory` reads the process's peak, so it must come before `sizes`."""
-    envs: tuple[int, ...] = (1, 8, 64, 512, 8192)
+    envs: tuple[int, ...] = (1, 8, 64, 512)
     seconds: float = 1.0
     """Spent on each figure of `sizes`, which also takes at least one turn."""
 
@@ -46,15 +50,15 @@ def start(_):
     for name, code in STARTS.items():
         times = []
         for _ in range(5):
-            began = time.perf_counter()
+            began = os.times()
             subprocess.run([sys.executable, "-c", code], check=True)
-            times.append(time.perf_counter() - began)
+            times.append(sum(os.times()[2:4]) - sum(began[2:4]))
         print(f"| {name} | {median(times):.2f} s |", flush=True)
 
 
 def started(task, count, **options):
     """Environments, and endless small random actions, under which bodies fall within a few seconds."""
-    envs, rng = gym.make_vec(f"shapegym:Shape{task}-v0", count, **options), np.random.default_rng(0)
+    envs, rng = gym.make_vec(f"shapegym:Shape{task}-v0", count, threads=1, **options), np.random.default_rng(0)
     return envs, cycle(rng.uniform(-0.1, 0.1, (7, *envs.action_space.shape)))
 
 
@@ -68,8 +72,8 @@ def sizes(settings):
                 envs.reset(seed=0)
                 envs.episodes.clock[:] = np.arange(count) * 37 % 60  # episodes end in turn, as in a run under way
                 envs.step(next(actions))
-            done, began = 0, time.perf_counter()
-            while (spent := time.perf_counter() - began) < settings.seconds or not done:
+            done, began = 0, time.process_time()
+            while (spent := time.process_time() - began) < settings.seconds or not done:
                 moved = envs.reset()[1]["_shape"] if resets else envs.step(next(actions))[4]["_reward_terms"]
                 done += moved.sum() * (5 if "skills" in options else 1)
             rates.append(f"{float(f'{done / spent:.2g}'):,.0f}")
@@ -80,9 +84,9 @@ def memory(_):
     envs, actions = started("Location", 250, ranges=RANGES)
     envs.reset(seed=0)
     bodies = 0
-    for step in range(1, 4001):
+    for step in range(1, 1001):
         bodies += np.count_nonzero(np.logical_or(*envs.step(next(actions))[2:4]))
-        if step % 400 == 0:
+        if step % 100 == 0:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
             print(f"{250 * step:>9,} steps, {bodies:>6,} bodies: at most {peak:.1f} MiB so far", flush=True)
 

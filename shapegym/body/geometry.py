@@ -100,6 +100,7 @@ def hip_height(shape: BodyShape) -> float:
     return LEG_HEIGHT * min(shape.leg_scales)
 
 
+@lru_cache(maxsize=1024)  # some tasks ask at every reset
 def stature(shape: BodyShape) -> float:
     """From the soles to the crown, with the shorter leg straight."""
     _, torso, head = links(shape)[:3]

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from math import isfinite
 from typing import Any
 
 import gymnasium as gym
@@ -36,7 +35,9 @@ from shapegym.tasks.task import Bodies, Random, Task, standing_start
 
 OBSERVATION_LIMIT = 1000.0
 _GRAVITY = 9.81
-_SCALE_ROW, _STANDING_ROW = ACTION_SCALE[None], STANDING_POSE[None]  # so that a batch of one need not broadcast
+# Arrays, so that the step of a batch of one neither broadcasts nor converts Python's numbers.
+_SCALE_ROW, _STANDING_ROW = ACTION_SCALE[None], STANDING_POSE[None]
+_LOWEST, _HIGHEST, _ONE = np.array(-1.0), np.array(1.0), np.array(1)
 _OPTIONAL = ("arrange", "ground_height", "advance", "pushes", "finished", "succeeded")
 _PURE = (GetUp, Location, Reach)  # whose rewards depend on the state alone; a subclass's may not
 _SAVED = ("generators", "_turns", "_keys", "_held", "_running", "_started", "_has_goal", "_lifted", "_perturbation")
@@ -288,9 +289,8 @@ class Episodes:
         return errors
 
     def _finite(self, values: np.ndarray, rows: Rows, member: str) -> np.ndarray:
-        """One dot product shows whether the task's `member` gave a NaN or an infinity. Only then is it searched."""
-        flat = values.ravel()
-        if not isfinite(flat.dot(flat)):
+        """Only if `values` show that the task's `member` gave a NaN or an infinity is it searched."""
+        if not all_of(np.isfinite(values)):
             self._checked.require_finite(self.sim.state(rows), member)
         return values
 
@@ -374,8 +374,8 @@ class Episodes:
 
     def step(self, actions: Any, rows: Rows = ALL, *, observe: bool = True, meanwhile: Work = None) -> Transition:
         """Advance by 1/30 s under `actions` (n, 28), which are clipped to [-1, 1]."""
-        target = np.minimum(self.checked(actions, len(JOINTS), rows), 1.0)
-        np.maximum(target, -1.0, out=target)
+        target = np.minimum(self.checked(actions, len(JOINTS), rows), _HIGHEST)
+        np.maximum(target, _LOWEST, out=target)
         target *= _SCALE_ROW
         target += _STANDING_ROW
         sim = self.sim
@@ -383,12 +383,12 @@ class Episodes:
             self._push(rows)
             target = self._perturbation.delayed(rows, target) if self._perturbation.delays else target
         diverged = sim.step(rows, target, meanwhile)
-        sim.steps[rows] = clock = sim.steps[rows] + 1
+        sim.steps[rows] = clock = sim.steps[rows] + _ONE
         if self._has["advance"]:
             self._remember(rows, self._checked.advance(sim.state(rows), Noise(self._keys[rows], clock)))
         terms, reached, failed, finished, succeeded, observation = self._compute(self._assess, rows, observe)
         terms = np.asarray(terms, dtype=float)
-        self._held[rows] = held = (self._held[rows] + 1) * reached
+        self._held[rows] = held = (self._held[rows] + _ONE) * reached.astype(int)
         terminated = diverged if failed is None else diverged | failed
         truncated = clock >= self.length if finished is None else (clock >= self.length) | finished
         if self._cut_at or any_of(truncated) or any_of(terminated):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import overload
 
 import numpy as np
 
@@ -32,25 +33,48 @@ class Imitation:
     lost_at: float | None  #: the second at which that first exceeded 0.3 of the body's stature, if it did
 
 
+@overload
 def imitate(
     motion: Motion,
+    shape: BodyShape | None = ...,
+    skills: str | os.PathLike[str] | Skills | None = ...,
+    *,
+    tracker: str | os.PathLike[str] | Policy = ...,
+) -> Imitation: ...
+@overload
+def imitate(
+    motion: Sequence[Motion],
+    shape: BodyShape | None = ...,
+    skills: str | os.PathLike[str] | Skills | None = ...,
+    *,
+    tracker: str | os.PathLike[str] | Policy = ...,
+) -> list[Imitation]: ...
+def imitate(
+    motion: Motion | Sequence[Motion],
     shape: BodyShape | None = None,
     skills: str | os.PathLike[str] | Skills | None = UNIVERSAL,
     *,
     tracker: str | os.PathLike[str] | Policy = TRACKER,
-) -> Imitation:
+) -> Imitation | list[Imitation]:
     """Have a body follow `motion` in simulation, from the clip's first pose to its end, even if it is lost on the way.
 
     With `skills`, it acts through that embedding's latents. Each also corrects the errors so far, so the sequence
     suits this body and start only: encode again for another. With `skills=None`, `tracker` acts directly.
     Legs longer than the base body's play the clip slower, by the square root of their scale.
+
+    A list of motions gives a list of results. They are simulated together, which is several times faster than a loop.
     """
-    if not isinstance(motion, Motion):
-        raise ValueError(f"motion must be a Motion, such as avatar.read_motion gives, not {motion!r}")
+    motions = list(motion) if isinstance(motion, list | tuple) and motion else [motion]
+    clips = []
+    for index, each in enumerate(motions):
+        if not isinstance(each, Motion):
+            raise ValueError(f"motion must be a Motion, such as avatar.read_motion gives, or a list, not {each!r}")
+        clips.append(Clip.of(each, "The clip" if each is motion else f"Clip {index}"))
     if skills is not None and tracker is not TRACKER:
         raise ValueError("A tracker acts without skills: give skills=None with it")
     follower = resolve_policy(tracker, id_of(Track))[0] if skills is None else Skills.of(skills)
-    return follow([(shape or BodyShape(), Clip.of(motion))], follower)[0]
+    results = follow([(shape or BodyShape(), clip) for clip in clips], follower)
+    return results[0] if isinstance(motion, Motion) else results
 
 
 def follow(
@@ -83,7 +107,8 @@ def follow(
         errors[np.arange(batch.count)[rows], batch.clock[rows]] = memory["link_error"][rows]
 
     if len(diverged := np.flatnonzero(finish_episodes(actor, batch, watch).diverged)):
-        raise ValueError(f"The simulation diverged at frame {batch.clock[diverged[0]] - 1} of the clip")
+        frame, (shape, clip) = batch.clock[diverged[0]] - 1, cases[diverged[0]]
+        raise ValueError(f"{clip.name} on {shape}: the simulation diverged at frame {frame} of the clip")
     latents = np.stack(decisions, axis=1) if decisions else None
     return [
         Imitation(

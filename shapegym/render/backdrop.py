@@ -44,7 +44,7 @@ def _checks(camera: mujoco.MjvGLCamera, rays: np.ndarray, pixel: float, width: i
     blur = np.abs(sideways) + np.hypot(upward, sideways * spreading * width / 3)
     # A sine wave that is amplified and clipped has edges as wide as `blur`. Tiles too fine to see fade to grey.
     gain = (2 * TILE_METRES / np.pi / (blur + 1e-9) * np.maximum(1 - blur / (1.5 * TILE_METRES), 0)).astype(np.float32)
-    first, step = (np.float32(np.pi / TILE_METRES * each) for each in (camera.pos + depth * rays, sideways))
+    first, step = ((np.pi / TILE_METRES * each).astype(np.float32) for each in (camera.pos + depth * rays, sideways))
     checks = np.full((len(rays), width), -(_LEVELS - 1) / 2, np.float32)
     for axis in (0, 1):
         stripes = step[:, axis, None] * _from_middle(width)

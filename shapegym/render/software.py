@@ -19,7 +19,7 @@ def _gl(name: str, *signature: Any) -> Callable[..., Any]:
     """A function with these result and argument types. PyOpenGL's own need libGL, which EGL does without."""
     from OpenGL import EGL  # binds to a back end, so it must follow the context
 
-    return cast(EGL.eglGetProcAddress(name.encode()), CFUNCTYPE(*signature))
+    return cast(EGL.eglGetProcAddress(name.encode()) or 0, CFUNCTYPE(*signature))
 
 
 def is_software(context: Any) -> bool:

@@ -49,6 +49,11 @@ def replayed(function: Callable[..., Any], **inputs: Any) -> Callable[[], Any]:
     return trace.names.pop("replay")
 
 
+def _constant(value: Any, dtype: np.dtype, shape: tuple[int, ...] | None) -> np.ndarray:
+    array = np.asarray(value, dtype)
+    return np.broadcast_to(array, shape) if shape and array.ndim else array
+
+
 class _Trace:
     """The lines of the replay and the objects that they name. It is also the traced arrays' `xp`."""
 
@@ -101,6 +106,9 @@ class _Trace:
             variable = f"v{len(self.lines)}"
             self.lines.append(f"{variable} = {formula.format(*map(self._number, operands))}")
             return _Traced(self, result, variable)
+        if isinstance(function, np.ufunc):  # constants are cast and broadcast now, and not at each replay
+            common, shape = np.result_type(*values), None if function.signature else result.shape
+            operands = [each if isinstance(each, _Traced) else _constant(each, common, shape) for each in operands]
         arguments = [*map(self.array, operands), *(f"{key}={self.name(value)}" for key, value in options.items())]
         called, out = f"{self.name(function)}({', '.join(arguments)}", self.name(result)
         self.lines.append(f"{called}, out={out})" if isinstance(function, np.ufunc) else f"{out}[...] = {called})")

@@ -45,6 +45,17 @@ def test_the_reports_measures_are_those_of_the_performance():
 
 
 @pytest.mark.parametrize("skills", [None, "universal"])
+def test_a_list_of_clips_gives_what_each_gives_alone(skills):
+    motions = [avatar.read_motion("walk").trim(0, 0.6), avatar.read_motion("kick").trim(0, 1)]
+    for together, motion in zip(shapegym.imitate(motions, skills=skills), motions, strict=True):
+        alone = shapegym.imitate(motion, skills=skills)
+        np.testing.assert_allclose(together.qpos, alone.qpos, atol=1e-3)
+        assert np.shape(together.latents) == np.shape(alone.latents)
+    with pytest.raises(ValueError, match="must be a Motion"):
+        shapegym.imitate([motions[0], "kick"], skills=skills)
+
+
+@pytest.mark.parametrize("skills", [None, "universal"])
 def test_a_lost_clip_says_when_and_still_plays_to_its_end(impossible, skills):
     result = shapegym.imitate(avatar.read_motion(impossible), skills=skills)
     assert len(result.qpos) == len(result.reference) == 59
