@@ -84,9 +84,9 @@ def memory(_):
     envs, actions = started("Location", 250, ranges=RANGES)
     envs.reset(seed=0)
     bodies = 0
-    for step in range(1, 1001):
+    for step in range(1, 4001):
         bodies += np.count_nonzero(np.logical_or(*envs.step(next(actions))[2:4]))
-        if step % 100 == 0:
+        if step % 400 == 0:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
             print(f"{250 * step:>9,} steps, {bodies:>6,} bodies: at most {peak:.1f} MiB so far", flush=True)
 
