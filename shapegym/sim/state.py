@@ -62,7 +62,7 @@ class Push(NamedTuple):
     An acceleration of 30 v changes the body's velocity by v, and one of 9.81 upward carries its weight.
     """
 
-    acceleration: Array  # (N, 3) in the world frame
+    acceleration: Array  #: (N, 3) in the world frame
     link: int | None = (
         None  # the index of the link that it acts on; by default all share it by mass, as they do gravity
     )
@@ -71,12 +71,12 @@ class Push(NamedTuple):
 class Prop(NamedTuple):
     """One prop in N simulations, in the world frame."""
 
-    position: Array  # (N, 3) of its body's origin
-    rotation: Array  # (N, 3, 3) from its frame to the world's
-    velocity: Array  # (N, 3) of that origin
-    angular_velocity: Array  # (N, 3)
-    touching: Array  # (N, 15) the number of contacts between each link and the prop
-    on_ground: Array  # (N,) and between the prop and the ground
+    position: Array  #: (N, 3) of its body's origin
+    rotation: Array  #: (N, 3, 3) from its frame to the world's
+    velocity: Array  #: (N, 3) of that origin
+    angular_velocity: Array  #: (N, 3)
+    touching: Array  #: (N, 15) the number of contacts between each link and the prop
+    on_ground: Array  #: (N,) and between the prop and the ground
 
 
 def _require_points(scenes: Sequence[Scene], points: Array) -> None:
@@ -102,22 +102,22 @@ class State:
     The arrays are read-only, and may be views that the next step overwrites: copy what you keep.
     """
 
-    qpos: Array  # (N, 35) pelvis position, pelvis orientation as wxyz, hinge angles
-    qvel: Array  # (N, 34) pelvis velocity, pelvis angular velocity in its own frame, hinge speeds
-    link_position: Array  # (N, 15, 3)
-    link_rotation: Array  # (N, 15, 3, 3) from the link's frame to the world's
-    touching: Array  # (N, 15) the number of contacts between each link and the ground
-    com: Array  # (N, 3) centre of mass
-    com_velocity: Array  # (N, 3)
-    target: Array  # (N, 28) PD targets of the step that just ended
-    previous_target: Array  # (N, 28) and of the step before it
-    goal: Array  # (N, 3)
-    body: Sizes  # (N,) each
-    memory: Memory = field(default_factory=dict)  # (N, ...) each: what the task keeps through an episode
-    steps: Array = None  # (N,) control steps since the episode began
+    qpos: Array  #: (N, 35) pelvis position, pelvis orientation as wxyz, hinge angles
+    qvel: Array  #: (N, 34) pelvis velocity, pelvis angular velocity in its own frame, hinge speeds
+    link_position: Array  #: (N, 15, 3)
+    link_rotation: Array  #: (N, 15, 3, 3) from the link's frame to the world's
+    touching: Array  #: (N, 15) the number of contacts between each link and the ground
+    com: Array  #: (N, 3) centre of mass
+    com_velocity: Array  #: (N, 3)
+    target: Array  #: (N, 28) PD targets of the step that just ended
+    previous_target: Array  #: (N, 28) and of the step before it
+    goal: Array  #: (N, 3)
+    body: Sizes  #: (N,) each
+    memory: Memory = field(default_factory=dict)  #: (N, ...) each: what the task keeps through an episode
+    steps: Array = None  #: (N,) control steps since the episode began
     props: Mapping[str, Prop] = field(default_factory=dict)
-    scenes: Sequence[Scene] = ()  # (N,), or none on a bare floor
-    ground: "Ground | None" = None  # the task's formula for `ground_height`, if it has one
+    scenes: Sequence[Scene] = ()  #: (N,), or none on a bare floor
+    ground: "Ground | None" = None  #: the task's formula for `ground_height`, if it has one
 
     @_derived
     def xp(self) -> Any:

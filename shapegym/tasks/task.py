@@ -40,12 +40,12 @@ class Bodies(Sizes):
 class Start:
     """How n episodes begin."""
 
-    qpos: np.ndarray  # (n, 35)
-    goal: np.ndarray | None = None  # (n, 3) world position
-    drop: bool = False  # let the body fall from just above the ground, and begin once it is at rest
-    qvel: np.ndarray | float = 0.0  # (n, 34)
-    memory: Memory = field(default_factory=dict)  # (n, ...) each; the rest of the task's memory takes its default
-    props: Mapping[str, np.ndarray] = field(default_factory=dict)  # (n, 7) each: world position, then wxyz
+    qpos: np.ndarray  #: (n, 35)
+    goal: np.ndarray | None = None  #: (n, 3) world position
+    drop: bool = False  #: let the body fall from just above the ground, and begin once it is at rest
+    qvel: np.ndarray | float = 0.0  #: (n, 34)
+    memory: Memory = field(default_factory=dict)  #: (n, ...) each; the rest of the task's memory takes its default
+    props: Mapping[str, np.ndarray] = field(default_factory=dict)  #: (n, 7) each: world position, then wxyz
 
 
 class Task(ABC):
@@ -55,20 +55,20 @@ class Task(ABC):
     succeeds when it has not fallen and `goal_reached` holds at every step of its final second.
     """
 
-    episode_seconds: float = 10.0
-    reward_weights: Mapping[str, float]
-    ends_on_fall: bool = True
-    # True promises that the mirror image of an episode is as good, and that `observe` returns only pelvis-frame
-    # vectors (3 wide) and numbers that mirroring leaves alone. Training then shares what each side learns.
+    episode_seconds: float = 10.0  #: The time limit.
+    reward_weights: Mapping[str, float]  #: The weight of each of `reward_terms`.
+    ends_on_fall: bool = True  #: Whether a fall terminates the episode.
+    #: True promises that the mirror image of an episode is as good, and that `observe` returns only pelvis-frame
+    #: vectors (3 wide) and numbers that mirroring leaves alone. Training then shares what each side learns.
     symmetric: bool = False
-    # For a symmetric task that observes anything else: how each block of `observe` mirrors, from `shapegym.mirror`.
+    #: For a symmetric task that observes anything else: how each block of `observe` mirrors, from `shapegym.mirror`.
     mirrors: Mapping[str, Mirror] | None = None
-    # What an episode remembers, by name: one episode's default value, which also gives the shape and the type.
+    #: What an episode remembers, by name: one episode's default value, which also gives the shape and the type.
     memory: Memory = MappingProxyType({})
-    # Why MJX cannot run the task, if it cannot: the rest of a sentence that begins with the task's name.
+    #: Why MJX cannot run the task, if it cannot: the rest of a sentence that begins with the task's name.
     not_on_mjx: str | None = None
-    # Which of "walking" and "running" reports measure, and whether they measure the final second's jerk. None leaves
-    # each to what the body is seen to do.
+    #: Which of "walking" and "running" reports measure, and whether they measure the final second's jerk. None leaves
+    #: each to what the body is seen to do.
     gaits: tuple[str, ...] | None = None
     ends_at_rest: bool | None = None
 
