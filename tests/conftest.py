@@ -12,6 +12,21 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 NODE_MODULES = Path(__file__).with_name("node_modules")
+#: Parts of the paths of the longest files. They start first, so that no process is left to finish one alone.
+LONGEST = ("test_simulators", "avatar/training", "avatar/fitting", "test_tutorials", "test_docs", "viewer", "test_web")
+LONGEST += ("test_tracker", "test_shipped_policies", "released/", "test_package", "test_blender", "avatar/runtime")
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files that have the most tests
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        path = item.nodeid.partition("::")[0]
+        return next((place for place, part in enumerate(LONGEST) if part in path), len(LONGEST))
+
+    items.sort(key=rank)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,6 +5,7 @@ Whatever steps on MJX is in this file, with batches of one size: each process an
 
 import os
 import pickle
+from functools import cache
 from importlib import import_module
 
 import gymnasium as gym
@@ -42,6 +43,13 @@ COUNT = len(BODY_SHAPES)
 REST = np.zeros((COUNT, 28))
 every_simulator = pytest.mark.parametrize("simulator", ["mujoco", "jax", "warp"])
 mjx = pytest.mark.parametrize("simulator", ["jax", "warp"])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _keep_compilations(pytestconfig):
+    """For the next run, as Warp keeps its own. Each is stored under a digest of its program."""
+    if hasattr(pytestconfig, "cache"):
+        jax.config.update("jax_compilation_cache_dir", str(pytestconfig.cache.mkdir("jax")))
 
 
 def act(observation):
@@ -143,12 +151,15 @@ def test_short_trajectories_agree_with_mujoco_under_the_same_integrator(simulato
         assert np.median(np.abs(first - second).reshape(COUNT, -1).max(axis=1)) < 5e-3
 
 
+@cache
+def getup_success(simulator):
+    reports = [shapegym.evaluate("getup/direct", episodes=1, seed=seed, simulator=simulator) for seed in range(2)]
+    return np.mean([report.success for report in reports])
+
+
 @mjx
 def test_a_shipped_policy_succeeds_as_on_mujoco(simulator):
-    ours, theirs = (
-        np.mean([shapegym.evaluate("getup/direct", episodes=1, seed=seed, simulator=name).success for seed in range(2)])
-        for name in (simulator, "mujoco")
-    )
+    ours, theirs = getup_success(simulator), getup_success("mujoco")
     assert ours == pytest.approx(theirs, abs=0.03) and theirs > 0.9
 
 
