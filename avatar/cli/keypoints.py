@@ -73,7 +73,7 @@ def main(args: Sequence[str], prog: str) -> None:
         fit, motion, used = track.fit(), track.motion, np.isfinite(track.keypoints[0, 0, :, 0])
         print(f"{first}: {len(motion):,} frames at {motion.fps:.4g} fps, {describe_frame(track.transform)}")
         print(f"used {used.sum()} of {len(used)} points, mean distance {1000 * np.nanmean(track.residuals):.1f} mm")
-        seen = track.seen.any(axis=0)
+        seen = np.asarray(track.seen.any(axis=0))
         if swapped := track.swapped.any(axis=(0, 2)).sum():
             print(f"left and right were exchanged in {swapped:,} frames")
         if lost := track.lost.sum():
