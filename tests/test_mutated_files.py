@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import trimesh
+from fuzzing import capped
 from PIL import Image
 from pypcd4 import Encoding, PointCloud
 
@@ -54,6 +55,15 @@ def test_depth_frames(fuzz, tmp_path, name):
         Image.fromarray(depth).save(path)
     assert read_scan(path, intrinsics=intrinsics).camera is not None
     fuzz(path, "text" if name == "text.pcd" else "bytes", lambda: read_scan(path, intrinsics=intrinsics))
+
+
+def test_a_pcd_file_cannot_ask_for_more_bytes_than_it_has(tmp_path):
+    PointCloud.from_xyz_points(POINTS.round()).save(path := tmp_path / "a.pcd", Encoding.BINARY_COMPRESSED)
+    header, line, data = path.read_bytes().partition(b"DATA binary_compressed\n")
+    for content, message in [(line + b"\xff" * 4 + data[4:], "cut short"), (b"stray\nDATA binary\n" + data, "surplus")]:
+        path.write_bytes(header + content)
+        with capped(), pytest.raises(ValueError, match=message):
+            read_scan(path)
 
 
 def test_characters(fuzz, tmp_path):

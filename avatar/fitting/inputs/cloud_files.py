@@ -121,10 +121,15 @@ def _pcd(file: BinaryIO, path: Path) -> np.ndarray:
         if not (end := re.search(rb"(?m)^DATA (\w+)[ \r]*\n", top)):
             raise ValueError("it has no header that ends in a DATA line")
         try:
-            header = MetaData.parse_header(top[: end.end()].decode().splitlines())
+            # Only ten lines count for the library, which without a DATA line among them expects compressed data.
+            lines = [line.strip() for line in top[: end.end()].decode().split("\n")]
+            lines = [line for line in lines if line and not line.startswith("#")]
+            if len(lines) > 10 or any(line.startswith("DATA") for line in lines[:-1]):
+                raise ValueError
+            header = MetaData.parse_header(lines)
             width = sum(size * count for size, count in zip(header.size, header.count, strict=True))
         except ValueError:
-            raise ValueError("its header lacks a sound FIELDS, SIZE, TYPE, COUNT, WIDTH, POINTS or DATA line") from None
+            raise ValueError("its header has a line that is missing, surplus or damaged") from None
         packed = int.from_bytes(top[end.end() + 4 : end.end() + 8], "little") if b"compressed" in end[1] else 0
         if max(header.points * width, packed, path.stat().st_size) > MAX_MESH_BYTES or width > 1 << 14:
             raise ValueError(f"its points take over {MAX_MESH_BYTES:,} bytes; save them as PLY")
@@ -132,7 +137,9 @@ def _pcd(file: BinaryIO, path: Path) -> np.ndarray:
             raise ValueError("its header and its data disagree in size")
         if not {"x", "y", "z"} <= set(header.fields):
             raise ValueError(f"its fields are {', '.join(header.fields)}, not x, y and z")
-        if end[1] == b"binary" and path.stat().st_size < end.end() + header.points * width:
+        compressed = int.from_bytes(top[end.end() : end.end() + 4], "little")
+        stored = {b"binary": header.points * width, b"ascii": 0}.get(end[1], 8 + compressed if header.points else 0)
+        if path.stat().st_size < end.end() + stored:
             raise ValueError("it is cut short")
         file.seek(0)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # for a text file with no rows
