@@ -50,7 +50,8 @@ def _patches(skin: Skin) -> Iterator[tuple[np.ndarray, tuple[int, int, int]]]:
     faces, colours = skin.faces, getattr(skin, "colours", None)
     if isinstance(skin, Template):
         faces = skin.welded[faces]  # the browser works out the normals, and would show the seams
-        colours = None if skin.texture is None else trimesh.visual.uv_to_color(skin.uv, skin.texture)[:, :3]
+        if skin.texture is not None:
+            colours = np.asarray(trimesh.visual.uv_to_color(skin.uv, skin.texture))[:, :3]
     if colours is None:
         yield faces, _COLOUR
         return
