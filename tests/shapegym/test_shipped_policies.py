@@ -41,6 +41,11 @@ def test_the_best_policy_succeeds_and_moves_naturally(task):
         assert report.mean("jerk_ratio") < 1.5 and report.mean("skating") < 0.1 and report.mean("posture") > 0.9
 
 
+def test_the_steering_policy_follows_commands_and_runs():
+    report = shapegym.evaluate("steer", shapes=[shapegym.BodyShape(), *shapegym.sample_avatars(1, 99)], episodes=6)
+    assert report.success >= 0.8 and report.mean("flight") > 0.1 and report.mean("elbow_bend") > 60, report
+
+
 @pytest.mark.parametrize("method", ["baseline", "randomized", "shape-aware"])
 def test_the_papers_policies_do_their_tasks_on_the_base_body(method):
     reports = [
