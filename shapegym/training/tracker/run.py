@@ -124,7 +124,7 @@ class TrackerRun:
         record["trained_clips"] = sorted({*record["trained_clips"], *(clip.label for clip in self.syllabus.clips)})
         record |= {"recipe": asdict(self.recipe), "failure": self.syllabus.failure.round(2).tolist()}
         # The policy first: one that gives NaN is refused, and the checkpoint before it then stays.
-        episodes = Episodes(Track, 4, shapes=self.shapes[:1], conditioning=True, threads=1, motions="walk")
+        episodes = Episodes(Track(self.syllabus.clips[:1]), 4, shapes=self.shapes[:1], conditioning=True, threads=1)
         episodes.seed(range(4))
         contract = policy_contract(id_of(Track), episodes) | {
             key: record[key] for key in ("trained_shapes", "trained_clips")

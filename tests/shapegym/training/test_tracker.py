@@ -108,6 +108,14 @@ def test_finetuning_starts_from_the_shipped_tracker_and_keeps_its_skills(tmp_pat
     assert set(before["trained_clips"]) < set(after["trained_clips"])
 
 
+def test_a_run_is_saved_beside_a_folder_named_like_a_sample(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "walk").mkdir()
+    recipe = TrackerRecipe(("reach",), ("base",), 0, actor_hidden=(8,), critic_hidden=(8,))
+    TrackerRun(recipe, threads=1).save(tmp_path / "run")
+    assert read_record(tmp_path / "run/checkpoint.safetensors")["samples"] == 0
+
+
 def test_worker_processes_feed_a_learner_on_a_device(tmp_path):
     sizes = {"envs": 256, "horizon": 8, "actor_hidden": (64,), "critic_hidden": (16,), "rising_samples": 0}
     recipe = TrackerRecipe(("walk",), ("base", "1.5,1"), 0, samples=16_000, distilled_samples=10_000, **sizes)
